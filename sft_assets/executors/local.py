@@ -1,0 +1,72 @@
+"""A pool of processes on this machine."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future
+
+# Unlike multiprocessing, loky neither forks Dagster's threads nor imports the caller's script again.
+import loky
+
+from sft_assets.errors import UserError
+from sft_assets.executors import Result, Task
+
+# Each worker is one core's worth of work.
+_ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def available_cpus() -> int:
+    """Honours CPU affinity and container limits."""
+    return int(loky.cpu_count())
+
+
+class ProcessPool:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._pool: loky.ProcessPoolExecutor | None = None
+
+    def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        running: deque[Future[Result]] = deque()
+        try:
+            for task in tasks:
+                running.append(self._started().submit(function, task))
+                while running and (running[0].done() or len(running) > 2 * self._workers):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except BrokenExecutor:
+            self.close()
+            raise UserError(
+                "A worker process died, most often for lack of memory. Build again to resume, "
+                "with fewer `workers` if it repeats."
+            ) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _started(self) -> loky.ProcessPoolExecutor:
+        if self._pool is None:
+            self._pool = loky.ProcessPoolExecutor(
+                self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        return self._pool
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,80 @@
+"""Rows of different lengths in one flat array: the shape that tokens have at every stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, DTypeLike
+
+
+def offsets_of(lengths: ArrayLike) -> np.ndarray:
+    """[3, 2] -> [0, 3, 5]"""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def positions_in(lengths: np.ndarray) -> np.ndarray:
+    """[3, 2] -> [0, 1, 2, 0, 1]"""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+
+
+def owners_of(lengths: np.ndarray) -> np.ndarray:
+    """[3, 2] -> [0, 0, 0, 1, 1]"""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray
+    offsets: np.ndarray  # int64 [rows + 1], from 0 to len(values)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Any], dtype: DTypeLike) -> "Ragged":
+        values = np.concatenate(rows, dtype=dtype, casting="unsafe") if len(rows) else np.empty(0, dtype)
+        return cls(values, offsets_of([len(row) for row in rows]))
+
+    @classmethod
+    def from_arrow(cls, lists: pa.Array) -> "Ragged":
+        offsets = lists.offsets.to_numpy().astype(np.int64, copy=False)
+        return cls(lists.flatten().to_numpy(), offsets - offsets[0] if offsets[0] else offsets)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"], dtype: DTypeLike) -> "Ragged":
+        values = cls.from_rows([part.values for part in parts], dtype).values
+        return cls(values, offsets_of(cls.from_rows([part.lengths for part in parts], np.int64).values))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def slice(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        picks = np.repeat(self.offsets[rows], lengths) + positions_in(lengths)
+        return Ragged(self.values[picks], offsets_of(lengths))
+
+    def replace(self, rows: dict[int, np.ndarray]) -> "Ragged":
+        if not rows:
+            return self
+        return Ragged.from_rows([rows[i] if i in rows else self[i] for i in range(len(self))], self.values.dtype)
+
+    def sums(self) -> np.ndarray:
+        return np.diff(offsets_of(self.values)[self.offsets])
+
+    def rows_at(self, positions: np.ndarray) -> np.ndarray:
+        """The distinct rows that hold these positions of `values`."""
+        return np.unique(np.searchsorted(self.offsets, positions, side="right") - 1)
+
+    def to_arrow(self) -> pa.Array:
+        return pa.LargeListArray.from_arrays(self.offsets, self.values)

@@ -1,0 +1,65 @@
+"""Read a recipe file, and say where it is wrong."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from sft_assets.errors import UserError
+from sft_assets.recipe.model import Recipe
+
+RecipeLike = Recipe | str | os.PathLike[str]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where plain YAML keeps the last and loses a source."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_recipe(recipe: RecipeLike) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    path = Path(recipe)
+    if path.is_dir():
+        path /= "recipe.yaml"
+    try:
+        data = yaml.load(path.read_bytes(), _Loader)
+    except FileNotFoundError:
+        raise UserError(f"{path}: there is no such recipe. `sft-assets init DIR` writes one.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"{path} can't be read as YAML: {error}") from None
+    if not isinstance(data, dict):
+        raise UserError(f"{path}: a recipe is a mapping with the keys `tokenizer`, `sources` and `datasets`.")
+    try:
+        return Recipe.model_validate(data).anchored_at(path.absolute().parent)
+    except ValidationError as error:
+        raise UserError(explain(error, str(path))) from None
+
+
+def explain(error: ValidationError, where: str) -> str:
+    lines = []
+    for problem in error.errors():
+        place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part != "constrained-int")
+        if problem["type"] == "missing":
+            cause = "this key is required."
+        elif problem["type"] == "value_error":
+            cause = str(problem["ctx"]["error"])
+        elif problem["type"] in ("model_type", "dict_type"):
+            cause = f"expected `key: value` pairs, not {problem['input']!r}."
+        else:
+            cause = f"{problem['msg']} (got {problem['input']!r})."
+        lines.append(": ".join(filter(None, [where, place, cause])))
+    return "\n".join(lines)

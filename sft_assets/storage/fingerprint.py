@@ -1,0 +1,42 @@
+"""Names that change when, and only when, the thing named would."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import xxhash
+
+
+def fingerprint(*inputs: Any) -> str:
+    """Of JSON-like values and dataclasses. Key order counts, since templates can see it."""
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(inputs))
+
+
+def checksum(path: Path) -> str:
+    """XXH3-128 of a file, as `xxh128sum` prints it."""
+    digest = xxhash.xxh3_128()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+class Seal(msgspec.Struct, frozen=True):
+    """A file that we wrote, as we left it."""
+
+    size: int
+    modified_ns: int
+    xxh128: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Seal":
+        stat = path.stat()
+        return cls(stat.st_size, stat.st_mtime_ns, checksum(path))
+
+    def holds(self, path: Path) -> bool:
+        """Reads the file only if it has been touched."""
+        try:
+            stat = path.stat()
+        except FileNotFoundError:
+            return False
+        return stat.st_size == self.size and (stat.st_mtime_ns == self.modified_ns or checksum(path) == self.xxh128)

@@ -1,0 +1,1 @@
+"""The frozen tokenizer, and the engines that encode with it."""

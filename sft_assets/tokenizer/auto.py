@@ -1,0 +1,92 @@
+"""Ask `AutoTokenizer` about a tokenizer: its special tokens, its templates, and its conversion.
+
+It runs in a process of its own, which hides torch from transformers and so starts in a quarter of
+the time, and which leaves neither in the caller's memory.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from sft_assets.errors import UserError
+
+
+class AutoTokenizerView(msgspec.Struct, frozen=True):
+    saved: str | None  # tokenizer.json as its authors saved it
+    rebuilt: str  # tokenizer.json as transformers runs it
+    special_tokens: dict[str, str]
+    templates: dict[str, str]
+    commit: str | None
+
+
+def ask_transformers(name: str, revision: str | None, trust_remote_code: bool) -> AutoTokenizerView:
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, json.dumps([name, revision, trust_remote_code]), str(answer)],
+            env={**os.environ, "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if process.returncode:
+            cause = process.stderr.strip().rpartition("\n")[2]
+            raise UserError(f"tokenizer.name: can't load `{name}`. {cause}")
+        return msgspec.json.decode(answer.read_bytes(), type=AutoTokenizerView)
+
+
+def _view(name: str, revision: str | None, trust_remote_code: bool) -> AutoTokenizerView:
+    from transformers import AutoTokenizer
+    from transformers.utils import cached_file
+
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        sys.exit("It has no tokenizer.json, and transformers can't convert it to one.")
+    found = cached_file(
+        name,
+        "tokenizer.json",
+        revision=revision,
+        local_files_only=True,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    templates = tokenizer.chat_template or {}
+    if isinstance(templates, str):
+        templates = {"default": templates}
+    return AutoTokenizerView(
+        saved=Path(found).read_text("utf-8") if found else None,
+        rebuilt=tokenizer.backend_tokenizer.to_str(),
+        special_tokens={key: token for key, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
+        templates={key: templates[key] for key in ("default", "tool_use") if key in templates},
+        commit=Path(found).parent.name if found and not Path(name).is_dir() else None,
+    )
+
+
+def _explain(error: BaseException) -> str:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, GatedRepoError):
+            return "It is gated: accept its terms on its Hub page, and set HF_TOKEN."
+        if isinstance(cause, RevisionNotFoundError):
+            return "The Hub has no such `revision` of it."
+        if isinstance(cause, RepositoryNotFoundError):
+            return "It is neither a folder nor a Hub model that you can see. Check the name, or set HF_TOKEN."
+        cause = cause.__cause__
+    if "trust_remote_code" in str(error):
+        return "It needs its own code to be run. If you trust it, set `tokenizer.trust_remote_code: true`."
+    return " ".join(str(error).split())[:500]
+
+
+if __name__ == "__main__":
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        Path(sys.argv[2]).write_bytes(msgspec.json.encode(_view(*json.loads(sys.argv[1]))))
+    except Exception as error:
+        sys.exit(_explain(error))

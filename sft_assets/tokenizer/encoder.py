@@ -1,0 +1,128 @@
+"""Encode text at an engine's speed, with the reference's ids.
+
+An engine earns its place three times over: it passes a probe for this tokenizer, text that it may get
+wrong goes to the reference, and a sample of every batch is audited.
+"""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from sft_assets.ragged import Ragged, offsets_of
+from sft_assets.tokenizer.engines import ENGINES, Engine, depends_on_unicode_version
+from sft_assets.tokenizer.frozen import FrozenTokenizer
+from sft_assets.tokenizer.probe import PROBE_TEXTS
+from sft_assets.tokenizer.reference import Reference
+
+REFERENCE = "tokenizers"
+# The reference is about 100 times slower, so this much of it adds a fifth to the encoding time.
+AUDIT_SHARE = 0.002
+AUDIT_CHARACTERS = 2000
+
+
+class EngineMismatch(Exception):
+    """The audit caught an engine, which is now out of use. What it did for this unit must be redone."""
+
+
+class TextEncoder:
+    def __init__(self, tokenizer: FrozenTokenizer) -> None:
+        self.info = tokenizer.info
+        self.reference = Reference(tokenizer.definition)
+        self._normalizes = self.reference.tokenizer.normalizer is not None
+        self.engine_name, self._engine = self._choose_engine(tokenizer.definition)
+        self._is_special = np.zeros(self.info.vocab_size, bool)
+        self._is_special[list(self.reference.special_ids.values())] = True
+
+    def encode(self, texts: list[str]) -> Ragged:
+        """uint32 ids, with special tokens parsed and none added."""
+        if self._engine is None or not texts:
+            return Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
+        try:
+            ids = self._engine(texts)
+            risky = depends_on_unicode_version(texts, self._normalizes)
+            self._audit(self._engine, texts, ids, set(risky))
+        except (KeyboardInterrupt, MemoryError):
+            raise
+        except BaseException as error:  # a Rust panic is no Exception
+            name, self.engine_name, self._engine = self.engine_name, REFERENCE, None
+            raise EngineMismatch(f"{name} failed its audit ({error}); the reference took over") from None
+        return ids.replace({index: self.reference.encode(texts[index]) for index in risky})
+
+    def encode_aligned(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
+        """Ids, and the character of the joined texts at which each token stops."""
+        starts = offsets_of([len(text) for text in texts])
+        if self._engine is None:
+            pairs = [self.reference.encode_aligned(text) for text in texts]
+            stops = [stops + start for (_, stops), start in zip(pairs, starts, strict=False)]
+            return Ragged.from_rows([ids for ids, _ in pairs], np.uint32), Ragged.from_rows(stops, np.int64).values
+        ids = self.encode(texts)
+        total = offsets_of(self._widths[ids.values])
+        spelled = total[ids.offsets]
+        if np.array_equal(spelled, starts) and not self._normalizes:
+            return ids, total[1:]
+        # Where a text's tokens don't spell it (a space was added, a character dropped), ask the reference.
+        stops = Ragged(total[1:] + np.repeat(starts[:-1] - spelled[:-1], ids.lengths), ids.offsets)
+        for index, text in enumerate(texts):
+            if spelled[index + 1] - spelled[index] != len(text) or not self._survives_normalizer(text):
+                stops[index][:] = self.reference.encode_aligned(text)[1] + starts[index]
+        return ids, stops.values
+
+    def rows_with_special_ids(self, ids: Ragged) -> list[int]:
+        return list(ids.rows_at(np.flatnonzero(self._is_special[ids.values])).tolist())
+
+    def _survives_normalizer(self, text: str) -> bool:
+        normalizer = self.reference.tokenizer.normalizer
+        return normalizer is None or text.isascii() or len(normalizer.normalize_str(text)) == len(text)
+
+    def _choose_engine(self, definition: str) -> tuple[str, Engine | None]:
+        added = [token.content for token in self.reference.added.values()]
+        texts = [*PROBE_TEXTS, *(f"{token}a {token} b\n{token}\n{token}" for token in added[:40] + added[-40:])]
+        expected = Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
+        for name, load in ENGINES.items():
+            try:
+                engine = load(definition)
+                ids = engine(texts)
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # it doesn't support this tokenizer
+                continue
+            if np.array_equal(ids.values, expected.values) and np.array_equal(ids.offsets, expected.offsets):
+                return name, engine
+        return REFERENCE, None
+
+    def _audit(self, engine: Engine, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
+        """Compare texts from all over the batch. Of a long text, compare an excerpt."""
+        budget = AUDIT_SHARE * sum(map(len, texts))
+        for index in np.random.default_rng(len(ids.values)).permutation(len(texts)).tolist():
+            if index in skipped:
+                continue
+            text, got = texts[index], ids[index]
+            if len(text) > AUDIT_CHARACTERS:
+                start = len(got) * 7919 % (len(text) - AUDIT_CHARACTERS)
+                text = text[start : start + AUDIT_CHARACTERS]
+                got = engine([text]).values
+            if not np.array_equal(got, self.reference.encode(text)):
+                raise ValueError(f"other ids for {text[:60]!r}")
+            budget -= len(text)
+            if budget < 0:
+                return
+
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        """For each id, how many characters start inside that token."""
+        tokenizer = self.reference.tokenizer
+        byte_level = "ByteLevel" in str(tokenizer.decoder)
+        # Byte-level vocabularies spell the UTF-8 continuation bytes 0x80 to 0xBF with these characters.
+        continuations = dict.fromkeys([*range(0x122, 0x144), *range(0xA1, 0xAD), *range(0xAE, 0xC0)])
+        widths = np.zeros(self.info.vocab_size, np.int32)
+        for token, id in tokenizer.get_vocab(with_added_tokens=False).items():
+            if byte_level:
+                widths[id] = len(token) if token.isascii() else len(token.translate(continuations))
+            elif len(token) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", token):
+                widths[id] = token[3] not in "89AB"
+            else:
+                widths[id] = len(token)
+        for id, token in self.reference.added.items():
+            widths[id] = len(token.content)
+        return widths

@@ -1,0 +1,104 @@
+"""From the recipe's `tokenizer` section to a frozen tokenizer."""
+
+from pathlib import Path
+
+from tokenizers import AddedToken, Tokenizer
+
+from sft_assets.errors import UserError
+from sft_assets.recipe.model import BUILT_IN_TEMPLATES, TokenizerSpec
+from sft_assets.storage.fingerprint import checksum, fingerprint
+from sft_assets.tokenizer.auto import AutoTokenizerView, ask_transformers
+from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
+from sft_assets.tokenizer.probe import PROBE_TEXTS
+
+CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
+_TOKENIZER_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"}
+
+
+def inputs_fingerprint(spec: TokenizerSpec) -> str:
+    """Leaves out the Hub's current commit: a Hub tokenizer stays frozen until the recipe changes."""
+    folder = Path(spec.name)
+    files = sorted([*folder.glob("*"), *folder.glob("*/*.jinja")]) if folder.is_dir() else []
+    contents = [(file.name, checksum(file)) for file in files if file.suffix in _TOKENIZER_SUFFIXES]
+    return fingerprint(spec.model_dump(), contents, _chosen_template(spec))
+
+
+def freeze(spec: TokenizerSpec) -> FrozenTokenizer:
+    if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
+        raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
+    inputs, template = inputs_fingerprint(spec), _chosen_template(spec)
+    view = ask_transformers(spec.name, spec.revision, spec.trust_remote_code)
+    tokenizer, warnings = _choose_reference(spec, view)
+    tokenizer.add_special_tokens([AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens])
+
+    built_in = spec.chat_template if spec.chat_template in BUILT_IN_TEMPLATES else None
+    if built_in:
+        _require_markers(spec, tokenizer)
+    templates = view.templates if template is None else {"default": template}
+    ids = {key: tokenizer.token_to_id(token) for key, token in view.special_tokens.items()}
+    definition = tokenizer.to_str()
+    info = TokenizerInfo(
+        name=spec.name,
+        commit=view.commit,
+        vocab_size=max(tokenizer.get_vocab().values()) + 1,
+        special_tokens=view.special_tokens,
+        bos_id=ids.get("bos_token"),
+        eos_id=ids.get("eos_token"),
+        pad_id=next((id for key in ("pad_token", "eos_token") if (id := ids.get(key)) is not None), 0),
+        built_in_template=built_in,
+        templates=templates,
+        vocabulary_fingerprint=fingerprint(definition),
+        template_fingerprint=fingerprint(templates, built_in, view.special_tokens),
+        warnings=warnings,
+        inputs_fingerprint=inputs,
+    )
+    return FrozenTokenizer(info, definition)
+
+
+def _chosen_template(spec: TokenizerSpec) -> str | None:
+    if spec.chat_template == "tokenizer":
+        return None
+    path = Path(spec.chat_template)
+    if spec.chat_template in BUILT_IN_TEMPLATES:
+        path = Path(__file__).with_name(f"{spec.chat_template}.jinja")
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError):
+        raise UserError(
+            f"tokenizer.chat_template: can't read {path}. Use `tokenizer`, `chatml`, `freqformer` "
+            "or the path of a UTF-8 .jinja file."
+        ) from None
+
+
+def _choose_reference(spec: TokenizerSpec, view: AutoTokenizerView) -> tuple[Tokenizer, tuple[str, ...]]:
+    rebuilt = _load(view.rebuilt)
+    if view.saved is None or spec.reference == "transformers":
+        return rebuilt, ()
+    saved = _load(view.saved)
+    # tokenizer_config.json may add tokens that tokenizer.json lacks, or mark its tokens as special.
+    saved.add_tokens([token for _, token in sorted(rebuilt.get_added_tokens_decoder().items())])
+    for text in PROBE_TEXTS if spec.reference is None else ():
+        if saved.encode(text, add_special_tokens=False).ids != rebuilt.encode(text, add_special_tokens=False).ids:
+            return saved, (
+                f"{spec.name}: AutoTokenizer and tokenizer.json give different ids, such as for {text[:40]!r}. "
+                "Using tokenizer.json. Set `tokenizer.reference` to `tokenizer.json` or `transformers` to choose.",
+            )
+    return saved, ()
+
+
+def _load(definition: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(definition)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
+    return tokenizer
+
+
+def _require_markers(spec: TokenizerSpec, tokenizer: Tokenizer) -> None:
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    if missing := [marker for marker in CHATML_MARKERS if marker not in added]:
+        raise UserError(
+            f"tokenizer.chat_template: `{spec.chat_template}` needs the tokens {' and '.join(missing)}, which "
+            f"{spec.name} lacks. Add them with `add_special_tokens: {missing}`, and resize the model's embeddings."
+        )
