@@ -1,0 +1,138 @@
+"""From the places of the user's text to the extent of every answer, in one pass."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sft_assets.chat.habits import Habits
+from sft_assets.chat.labelled import label
+from sft_assets.chat.marks import Anchor, Field
+from sft_assets.errors import RowRejected
+from sft_assets.segments import Kind
+
+REASONING_STRIPPED = "reasoning_stripped"
+UNTERMINATED = "unterminated"
+_DROPPED = {
+    "message": "text of message {number} ({role})",
+    "tools": "the tool list",
+    "tool_call": "a tool call of message {number}",
+    "reasoning": "the reasoning of message {number}. Set the source's `reasoning` to `inline` or `drop`.",
+}
+
+
+class Stretch(NamedTuple):
+    start: int
+    stop: int
+    turn: int
+    kind: Kind
+
+
+class Layout(NamedTuple):
+    stops: list[int]  # of runs that cover the text; a field that was found is a run of its own
+    labels: list[int]
+    notes: tuple[str, ...]
+
+
+def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequence[str], habits: Habits) -> Layout:
+    """`text` is the rendering with the user's part hidden."""
+    first = {anchor.field: anchor for anchor in reversed(anchors)}  # a call's name may come again, in its result
+    notes = _account_for_missing([field for index, field in enumerate(fields) if index not in first], roles)
+    found = sorted(
+        Stretch(anchor.start, anchor.stop, fields[index].turn, fields[index].kind)
+        for index, anchor in first.items()
+        if fields[index].kind != Kind.markup
+    )
+    by_turn: list[list[Stretch]] = [[] for _ in roles]
+    for stretch in found:
+        by_turn[stretch.turn].append(stretch)
+    starts = [stretch.start for stretch in found] + [len(text)]
+    stop_pattern = re.compile("|".join(map(re.escape, habits.stops)) or "(?!)")
+
+    stretches = [stretch for stretch in found if roles[stretch.turn] != "assistant"]
+    cursor = 0
+    for turn, (role, own) in enumerate(zip(roles, by_turn, strict=True)):
+        if role != "assistant":
+            # A system prompt may be moved, even into the last question.
+            cursor = max(cursor, own[-1].stop) if own and role != "system" else cursor
+            continue
+        header = habits.header_after_result if turn and roles[turn - 1] == "tool" else habits.header
+        start = _after_header(text, header, cursor, own[0].start if own else starts[bisect_left(starts, cursor)], turn, bool(own))
+        last = own[-1].stop if own else start
+        ending = stop_pattern.search(text, last, starts[bisect_left(starts, last)])
+        if ending:
+            stop, cursor = ending.span()
+            stretches.append(Stretch(stop, cursor, turn, Kind.end_of_turn))
+        elif not habits.stops or (turn == len(roles) - 1 and not habits.ends_last_turn):
+            stop = cursor = max(last, len(text.rstrip())) if turn == len(roles) - 1 else last
+            notes.add(UNTERMINATED)
+        else:
+            raise _unplaced(turn, "the template gives it no end")
+        stretches += _inside_answer(text, start, stop, turn, own, habits)
+    return Layout(*_cover(sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text)), tuple(sorted(notes)))
+
+
+def _account_for_missing(missing: list[Field], roles: Sequence[str]) -> set[str]:
+    """Only the reasoning of earlier answers may go missing."""
+    last_answer = max(turn for turn, role in enumerate(roles) if role == "assistant")
+    notes = set()
+    for _, turn, _, what in missing:
+        if what == "reasoning" and turn < last_answer:
+            notes.add(REASONING_STRIPPED)
+        elif what:
+            detail = _DROPPED[what].format(number=turn + 1, role=roles[turn])
+            raise RowRejected(f"dropped_{what}", f"the template leaves out {detail}")
+    return notes
+
+
+def _after_header(text: str, header: str, cursor: int, limit: int, turn: int, has_text: bool) -> int:
+    core = header.rstrip()
+    if not core:
+        return limit if has_text else cursor
+    position = text.rfind(core, cursor, limit) if has_text else text.find(core, cursor, limit)
+    if position < 0:
+        raise _unplaced(turn, f"the template's {core!r} doesn't come before it")
+    # A template that trims may have taken the header's white space, too.
+    return position + len(header if text.startswith(header, position, limit) else core)
+
+
+def _inside_answer(text: str, start: int, stop: int, turn: int, own: list[Stretch], habits: Habits) -> Iterator[Stretch]:
+    """The answer's fields, and between them wrappers, which take the kind of what they wrap."""
+    before = None
+    for after in [*own, None]:
+        gap_stop = after.start if after else stop
+        kinds = [stretch.kind for stretch in (after, before) if stretch and stretch.kind != Kind.reasoning]
+        kind = Kind.tool_call if Kind.tool_call in kinds else Kind.assistant
+        if after and after.kind == Kind.reasoning:
+            kind = Kind.reasoning
+        elif before is None or before.kind == Kind.reasoning:
+            # Reasoning ends here; or the template has written an empty think block.
+            closing = re.compile(rf"(?:{re.escape(habits.reasoning_end)}|</think>)\s*").search(text, start, gap_stop)
+            if closing:
+                yield Stretch(start, closing.end(), turn, Kind.reasoning)
+                start = closing.end()
+        yield Stretch(start, gap_stop, turn, kind)
+        if after:
+            yield after
+            start, before = after.stop, after
+
+
+def _cover(stretches: list[Stretch], size: int) -> tuple[list[int], list[int]]:
+    """Fills what lies between with markup, which counts to the turn that follows it."""
+    stops, labels, cursor, turn = [], [], 0, 0
+    for start, stop, turn, kind in stretches:
+        if start < cursor:
+            raise _unplaced(turn, "the template mixes it with another message")
+        if start > cursor:
+            stops.append(start)
+            labels.append(label(turn, Kind.markup))
+        stops.append(cursor := stop)
+        labels.append(label(turn, kind))
+    if size > cursor:
+        stops.append(size)
+        labels.append(label(turn, Kind.markup))
+    return stops, labels
+
+
+def _unplaced(turn: int, cause: str) -> RowRejected:
+    return RowRejected("unplaced", f"can't tell where message {turn + 1} lies: {cause}")
