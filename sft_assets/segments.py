@@ -20,6 +20,7 @@ class Kind(IntEnum):
     reasoning = 5
     tool_call = 6
     end_of_turn = 7
+    text = 8  # a document, in a dataset that also has chat
 
 
 # `turn` is the message's index. `trained` starts as "the row allows it", and `apply_policy` narrows it.

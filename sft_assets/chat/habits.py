@@ -14,7 +14,6 @@ from sft_assets.errors import RowRejected, UserError
 _SYSTEM, _ASK, _ANSWER = Message("system", "pS1p"), Message("user", "pU1p"), Message("assistant", "pA1p")
 _ASK_AGAIN, _ANSWER_AGAIN = Message("user", "pU2p"), Message("assistant", "pA2p")
 _THOUGHT = Message("assistant", "pA1p", reasoning="pR1p")
-_INLINE_THOUGHT = Message("assistant", "<think>pR1p</think>pA1p")
 _ID = "call00001"
 _RESULT = Message("tool", "pT1p", extra={"name": "pF1p", "tool_call_id": _ID})
 _PARAMETERS = {"type": "object", "properties": {"pK1p": {"type": "string", "description": "d"}}, "required": ["pK1p"]}
@@ -35,6 +34,7 @@ class Habits:
     header: str  # what stands before an answer, with any white space that follows it
     header_after_result: str
     stops: tuple[str, ...]  # the tokens that end an answer
+    weak_stops: tuple[str, ...]  # those that end one only if none of `stops` follows
     ends_last_turn: bool
     reasoning_end: str
 
@@ -52,15 +52,14 @@ def learn_habits(template: Template, special_tokens: re.Pattern[str]) -> Habits:
         raise UserError("tokenizer.chat_template doesn't render a question and then its answer.")
 
     header = _learn_header(probe, marker)
-    stops, ends_last_turn = _learn_stops(probe, marker, header)
+    stops, weak_stops, ends_last_turn = _learn_stops(probe, marker, header)
     after_result = probe.between("pT1p", "pA2p", _ASK, _CALL, _RESULT, _ANSWER_AGAIN)
     header_after_result = header
     if after_result is not None and header.strip() not in after_result:
         header_after_result = _from_last_marker(_before_reasoning(after_result), marker)
     reasoning_end = marker.search(probe.between("pR1p", "pA1p", _ASK, _THOUGHT) or "")
-    return Habits(
-        notation, header, header_after_result, stops, ends_last_turn, reasoning_end[0] if reasoning_end else "</think>"
-    )
+    closing = reasoning_end[0] if reasoning_end else "</think>"
+    return Habits(notation, header, header_after_result, stops, weak_stops, ends_last_turn, closing)
 
 
 @dataclass(frozen=True)
@@ -126,11 +125,16 @@ def _learn_header(probe: _Probe, marker: re.Pattern[str]) -> str:
         prompt if prompt != question_end else None,
     ]
     opening = _before_reasoning(_common_start([text for text in openings if text is not None], marker))
-    header = opening[len(_common_start([opening, question_end], marker)) :].lstrip()
-    return header if header else _from_last_marker(opening, marker)
+    if header := opening[len(_common_start([opening, question_end], marker)) :].lstrip():
+        return header
+    # Either the question's own ending opens the answer, or the template writes the prompt unasked.
+    unasked = marker.split(opening, maxsplit=1)[-1].lstrip()
+    if unasked and (probe.between("pA1p", None, _ASK, _ANSWER) or "").endswith(unasked):
+        return unasked
+    return _from_last_marker(opening, marker)
 
 
-def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[tuple[str, ...], bool]:
+def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
     def ending(word: str, *messages: Message) -> str:
         """What follows the last message, less a generation prompt that is there unasked."""
         text = probe.between(word, None, *messages) or ""
@@ -144,10 +148,14 @@ def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[t
 
     call_last = ending("pV1p", _ASK, _CALL)
     call_middle = probe.between("pV1p", "pT1p", _ASK, _CALL, _RESULT, _ANSWER_AGAIN) or call_last
+    call_stops = []
     if not any(stop in call_middle for stop in stops):
         shared = _common_start([call_middle, call_last], marker)
-        stops += marker.findall(shared)[-1:] if ends_last_turn else marker.findall(call_middle[len(shared) :])[:1]
-    return tuple(dict.fromkeys(stops)), ends_last_turn
+        call_stops = marker.findall(shared)[-1:] if ends_last_turn else marker.findall(call_middle[len(shared) :])[:1]
+    # Some templates close a turn properly only after a second call.
+    if any(stop in ending("pV1p", _ASK, Message("assistant", tool_calls=_CALL.tool_calls * 2)) for stop in stops):
+        return tuple(stops), tuple(call_stops), ends_last_turn
+    return (*stops, *call_stops), (), ends_last_turn
 
 
 def _common_start(texts: list[str], marker: re.Pattern[str]) -> str:

@@ -34,7 +34,7 @@ class JinjaLabeller:
         self._template = Template(source, constants)
         self._reference = reference
         self.habits = learn_habits(self._template, reference.special_pattern)
-        markers = (self.habits.header.strip(), self.habits.header_after_result.strip(), *self.habits.stops)
+        markers = (self.habits.header.strip(), self.habits.header_after_result.strip(), *self.habits.stops, *self.habits.weak_stops)
         self._control_text = re.compile(
             "|".join([reference.special_pattern.pattern, *(re.escape(text) for text in markers if len(text) > 1)])
         )

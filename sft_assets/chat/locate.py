@@ -2,7 +2,10 @@
 
 import re
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from sft_assets.chat.habits import Habits
@@ -43,33 +46,56 @@ def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequenc
         for index, anchor in first.items()
         if fields[index].kind != Kind.markup
     )
-    by_turn: list[list[Stretch]] = [[] for _ in roles]
-    for stretch in found:
-        by_turn[stretch.turn].append(stretch)
     starts = [stretch.start for stretch in found] + [len(text)]
-    stop_pattern = re.compile("|".join(map(re.escape, habits.stops)) or "(?!)")
-
     stretches = [stretch for stretch in found if roles[stretch.turn] != "assistant"]
-    cursor = 0
-    for turn, (role, own) in enumerate(zip(roles, by_turn, strict=True)):
-        if role != "assistant":
-            # A system prompt may be moved, even into the last question.
-            cursor = max(cursor, own[-1].stop) if own and role != "system" else cursor
+    cursor, latest, resumed = 0, -1, False
+    for turn, own in _stints(found, roles):
+        if roles[turn] != "assistant":
+            cursor, latest, resumed = max(cursor, own[-1].stop), turn, False
             continue
-        header = habits.header_after_result if turn and roles[turn - 1] == "tool" else habits.header
-        start = _after_header(text, header, cursor, own[0].start if own else starts[bisect_left(starts, cursor)], turn, bool(own))
+        # Gemma 4 writes the text of an answer after the results of its calls, and runs on into the next.
+        runs_on, resumed = resumed, turn < latest
+        header = habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
+        limit = own[0].start if own else starts[bisect_left(starts, cursor)]
+        start = cursor if runs_on and roles[turn - 1] == "tool" else _after_header(text, header, cursor, limit, turn, bool(own))
         last = own[-1].stop if own else start
-        ending = stop_pattern.search(text, last, starts[bisect_left(starts, last)])
-        if ending:
-            stop, cursor = ending.span()
+        if ending := _find_ending(text, last, starts[bisect_left(starts, last)], habits):
+            stop, cursor = ending
             stretches.append(Stretch(stop, cursor, turn, Kind.end_of_turn))
+        elif resumed:
+            stop = cursor = last
         elif not habits.stops or (turn == len(roles) - 1 and not habits.ends_last_turn):
             stop = cursor = max(last, len(text.rstrip())) if turn == len(roles) - 1 else last
             notes.add(UNTERMINATED)
         else:
             raise _unplaced(turn, "the template gives it no end")
         stretches += _inside_answer(text, start, stop, turn, own, habits)
-    return Layout(*_cover(sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text)), tuple(sorted(notes)))
+    stops, labels = _cover(sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text))
+    return Layout(stops, labels, tuple(sorted(notes)))
+
+
+def _stints(found: list[Stretch], roles: Sequence[str]) -> Iterator[tuple[int, list[Stretch]]]:
+    """Each unbroken run of one turn's fields, in the text's order, and the empty answers in their places."""
+    with_text = {stretch.turn for stretch in found}
+    empty = deque(turn for turn, role in enumerate(roles) if role == "assistant" and turn not in with_text)
+    # A system prompt may be moved, even into the last question, so it says nothing about order.
+    for turn, own in groupby((stretch for stretch in found if roles[stretch.turn] != "system"), lambda stretch: stretch.turn):
+        while empty and empty[0] < turn:
+            yield empty.popleft(), []
+        yield turn, list(own)
+    yield from ((turn, []) for turn in empty)
+
+
+def _find_ending(text: str, start: int, limit: int, habits: Habits) -> tuple[int, int] | None:
+    for stops in (habits.stops, habits.weak_stops):
+        if match := _any_of(stops).search(text, start, limit):
+            return match.span()
+    return None
+
+
+@cache
+def _any_of(texts: tuple[str, ...], suffix: str = "") -> re.Pattern[str]:
+    return re.compile(f"(?:{'|'.join(map(re.escape, texts)) or '(?!)'}){suffix}")
 
 
 def _account_for_missing(missing: list[Field], roles: Sequence[str]) -> set[str]:
@@ -107,7 +133,7 @@ def _inside_answer(text: str, start: int, stop: int, turn: int, own: list[Stretc
             kind = Kind.reasoning
         elif before is None or before.kind == Kind.reasoning:
             # Reasoning ends here; or the template has written an empty think block.
-            closing = re.compile(rf"(?:{re.escape(habits.reasoning_end)}|</think>)\s*").search(text, start, gap_stop)
+            closing = _any_of((habits.reasoning_end, "</think>"), r"\s*").search(text, start, gap_stop)
             if closing:
                 yield Stretch(start, closing.end(), turn, Kind.reasoning)
                 start = closing.end()

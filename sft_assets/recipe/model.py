@@ -21,6 +21,14 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_encoding(name: str) -> str:
+    try:
+        b"0000".decode(name, "ignore")
+    except LookupError:
+        raise ValueError(f"`{name}` is not an encoding. Try utf-8, utf-16, cp1252 or gb18030.") from None
+    return name
+
+
 Name = Annotated[str, AfterValidator(_check_name)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -89,7 +97,18 @@ class ChatOptions(Section):
         return self
 
 
-class SourceSpec(ChatOptions):
+class FileOptions(Section):
+    """How a file becomes rows. Each of these is detected unless it is given."""
+
+    format: Literal["json", "jsonl", "parquet", "arrow", "csv", "text"] | None = None
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    field: str | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    header_line: PositiveInt | None = None
+    documents: Literal["file", "line", "paragraph"] = "file"
+
+
+class SourceSpec(ChatOptions, FileOptions):
     path: str | None = None
     hub: str | None = None
     config: str | None = None
@@ -97,6 +116,7 @@ class SourceSpec(ChatOptions):
     revision: str | None = None
     subsets: Strings | None = None
     limit: PositiveInt | None = None
+    text_template: str | None = None
     checks: Checks | None = None
 
     @model_validator(mode="after")
@@ -112,6 +132,11 @@ class SourceSpec(ChatOptions):
     def chat_options(self) -> ChatOptions:
         return ChatOptions(**self.model_dump(include=set(ChatOptions.model_fields)))
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keys that decide what a file's rows become, for fingerprints."""
+        return self.model_dump(include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"})
+
 
 class OutputOptions(Section):
     """A format with nothing to set."""
@@ -126,6 +151,8 @@ class Outputs(Section):
     megatron: OutputOptions | None = None
     parquet: ShardedOptions | None = None
     jsonl: OutputOptions | None = None
+    olmo: ShardedOptions | None = None
+    megatron_bridge: ShardedOptions | None = None
 
     @model_validator(mode="before")
     @classmethod

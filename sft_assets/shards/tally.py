@@ -1,0 +1,57 @@
+"""Counts that add up from shards to sources."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+# Rows that the data itself marks as unwanted. They don't count toward `max_rejected`.
+DELIBERATE_REASONS = ("marked_bad",)
+
+
+class Rejection(msgspec.Struct, frozen=True):
+    row: int
+    reason: str
+    detail: str
+    file: str = ""
+
+
+class Tally(msgspec.Struct, frozen=True):
+    read: int = 0
+    examples: int = 0
+    tokens: int = 0
+    trained: int = 0  # under the default `train_on`
+    rejected: dict[str, int] = {}
+    first_rejections: dict[str, Rejection] = {}
+    notes: dict[str, int] = {}
+    lengths: dict[int, int] = {}  # examples by the bit length of their token count
+    engines: dict[str, int] = {}  # units by engine
+    bytes: int = 0
+    seconds: float = 0.0  # summed over workers
+
+    @property
+    def rejected_rows(self) -> int:
+        return sum(self.rejected.values())
+
+    @property
+    def mask_ratio(self) -> float:
+        return self.trained / self.tokens if self.tokens else 0.0
+
+
+def add_tallies(tallies: Iterable[Tally]) -> Tally:
+    tallies = list(tallies)
+    numbers = ("read", "examples", "tokens", "trained", "bytes", "seconds")
+    totals = {name: sum(getattr(tally, name) for tally in tallies) for name in numbers}
+    for name in ("rejected", "notes", "lengths", "engines"):
+        counter: Counter[object] = Counter()
+        for tally in tallies:
+            counter.update(getattr(tally, name))
+        totals[name] = dict(counter.most_common())
+    first = {reason: rejection for tally in reversed(tallies) for reason, rejection in tally.first_rejections.items()}
+    return Tally(**totals, first_rejections=first)
+
+
+def length_histogram(lengths: np.ndarray) -> dict[int, int]:
+    bits, counts = np.unique(np.frexp(lengths)[1], return_counts=True)
+    return dict(zip(bits.tolist(), counts.tolist(), strict=True))

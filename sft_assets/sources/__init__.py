@@ -1,0 +1,1 @@
+"""Local, remote and Hub files, cut into units of work that yield rows."""

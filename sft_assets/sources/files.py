@@ -1,0 +1,98 @@
+"""A source's files: which ones hold data, and how to open one wherever it is."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+import msgspec
+
+from sft_assets.errors import UserError
+
+FORMAT_OF_SUFFIX = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".jl"), "json"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".feather"), "arrow"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".txt", ".text", ".md"), "text"),
+}
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+_SIDE_STEMS = {"readme", "license", "licence", "notice", "citation", "changelog"}
+_SIDE_NAMES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "croissant.json"}
+
+
+class HubPlace(msgspec.Struct, frozen=True):
+    repo: str
+    commit: str
+
+
+class DataFile(msgspec.Struct, frozen=True):
+    name: str  # within the source, as the ledger gives it
+    location: str  # a path, a URL, or the name within a Hub repository
+    size: int
+    digest: str  # of the content
+    stamp: str = ""  # of a local file's metadata: while it holds, the digest does
+    hub: HubPlace | None = None
+
+    def __str__(self) -> str:
+        return f"{self.hub.repo}/{self.location}" if self.hub else self.location
+
+    @property
+    def is_local(self) -> bool:
+        return self.hub is None and "://" not in self.location
+
+    def open(self, whole: bool = True) -> BinaryIO:
+        """`whole` says that all of it will be read, so that a Hub file is worth caching."""
+        if self.hub:
+            from sft_assets.sources.hub_client import open_hub_file
+
+            return open_hub_file(self.hub.repo, self.hub.commit, self.location, self.size, whole)
+        if self.is_local:
+            return Path(self.location).open("rb")
+        from sft_assets.storage.remote import filesystem
+
+        system, path = filesystem(self.location)
+        return system.open(path, "rb")  # type: ignore[no-any-return]
+
+    def require_unchanged(self) -> None:
+        if self.stamp and stamp_of(Path(self.location).stat()) != self.stamp:
+            raise UserError(f"{self} changed while it was being read. Build again once it is at rest.")
+
+
+def stamp_of(stat: os.stat_result) -> str:
+    """The change time catches an edit that keeps the size and restores the modification time."""
+    return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}-{stat.st_ino}"
+
+
+def suffix_of(name: str) -> str:
+    """`.jsonl`, of `A.JSONL.gz`."""
+    path = PurePosixPath(name.lower())
+    return (path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path).suffix
+
+
+def is_side_file(name: str) -> bool:
+    *folders, base = PurePosixPath(name.lower()).parts
+    return (
+        any(part.startswith((".", "__")) for part in (*folders, base))
+        or base in _SIDE_NAMES
+        or base in ("_success", "_metadata", "_common_metadata")
+        or (base.split(".")[0] in _SIDE_STEMS and FORMAT_OF_SUFFIX.get(suffix_of(base), "text") == "text")
+        or (base.startswith("cache-") and base.endswith(".arrow"))
+    )
+
+
+def choose_data_files(names: Sequence[str], place: str, any_suffix: bool) -> tuple[list[str], list[str]]:
+    """The files that hold data, and the others that the user may have thought did."""
+    candidates = [name for name in names if not is_side_file(name)]
+    formats = {name: FORMAT_OF_SUFFIX.get(suffix_of(name)) for name in candidates}
+    chosen = candidates if any_suffix else [name for name, kind in formats.items() if kind not in (None, "text")]
+    if not chosen and (scripts := [name for name in candidates if name.endswith(".py") and "/" not in name]):
+        raise UserError(
+            f"{place} is a script dataset: it has {scripts[0]} and no data files, and scripts are never run. "
+            "Download the data, and point `path` at it. (For a folder of plain text, set `format: text`.)"
+        )
+    chosen = chosen or [name for name, kind in formats.items() if kind]
+    if not chosen:
+        found = f" It has {', '.join(candidates[:3])}; set `format` to read those." if candidates else ""
+        raise UserError(f"{place} has no JSON, Parquet, Arrow, CSV or text files.{found}")
+    return chosen, sorted(set(candidates) - set(chosen))

@@ -1,0 +1,107 @@
+"""List and pin the files that a source's `path` names: a file, a folder, a glob or a URL."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from sft_assets.errors import UserError, suggest
+from sft_assets.recipe.partitions import Partition
+from sft_assets.sources.files import DataFile, choose_data_files, stamp_of
+from sft_assets.sources.raw import Listing
+from sft_assets.storage.fingerprint import checksum, fingerprint
+from sft_assets.storage.remote import filesystem
+
+_HASHING_THREADS = 8
+
+
+def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path) -> Listing:
+    """`known` are files pinned before, whose digests spare reading them again. `exclude` is our own root."""
+    spec = partition.spec
+    place = f"{str(spec.path).rstrip('/')}/{partition.subset}" if partition.subset else str(spec.path)
+    if "://" in place:
+        return _list_url(place, spec.format is not None)
+    base, names = _find(place, exclude)
+    skipped: list[str] = []
+    if not Path(place).is_file():
+        names, skipped = choose_data_files(names, place, any_suffix=spec.format is not None)
+    digests = {file.stamp: file.digest for file in known}
+
+    def pin(name: str) -> DataFile:
+        stat = (base / name).stat()
+        stamp = stamp_of(stat)
+        # Under a `limit`, reading the few rows again costs less than hashing all the files.
+        digest = f"stamp-{stamp}" if spec.limit else digests.get(stamp, "stamp-")
+        if not spec.limit and digest.startswith("stamp-"):
+            digest = checksum(base / name)
+        return DataFile(name, str(base / name), stat.st_size, digest, stamp)
+
+    with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+        return Listing(list(threads.map(pin, names)), skipped)
+
+
+def _find(place: str, exclude: Path) -> tuple[Path, list[str]]:
+    """The folder that the names start from, and the names, sorted."""
+    path = Path(place)
+    if path.is_file():
+        return path.parent, [path.name]
+    base = next(folder for folder in (path, *path.parents) if folder.exists())
+    if base == path:
+        _refuse_several_splits(path)
+        matches = [path]
+    elif not re.search(r"[*?[]", pattern := str(path.relative_to(base))):
+        names = sorted(entry.name for entry in base.iterdir()) if base.is_dir() else []
+        hint = suggest(path.relative_to(base).parts[0], names) if names else ""
+        raise UserError(f"{place} doesn't exist. {hint}".strip())
+    elif not (matches := [base / name for name in glob.glob(pattern, root_dir=base, recursive=True)]):  # noqa: PTH207
+        raise UserError(f"{place} matches no file.")
+    files = {file for match in matches for file in _files_under(match, exclude.resolve(), set())}
+    return base, sorted(file.relative_to(base).as_posix() for file in files)
+
+
+def _files_under(path: Path, exclude: Path, above: set[Path]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) != exclude and real not in above:
+        for entry in os.scandir(path):
+            if not entry.name.startswith("."):
+                yield from _files_under(Path(entry.path), exclude, above | {real})
+
+
+def _refuse_several_splits(folder: Path) -> None:
+    """Reading all of a saved `DatasetDict` would train on its test split."""
+    try:
+        splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
+    except (FileNotFoundError, ValueError, KeyError):
+        return
+    if len(splits) > 1:
+        raise UserError(f"{folder} holds the splits {', '.join(splits)}. Point `path` at one, such as {folder / splits[0]}.")
+
+
+def _list_url(url: str, any_suffix: bool) -> Listing:
+    system, path = filesystem(url)
+    system.invalidate_cache()
+    skipped: list[str] = []
+    web = url.startswith(("http://", "https://"))
+    if "*" not in path and (web or system.isfile(path)):
+        name = path.partition("?")[0].rpartition("/")[2]
+        details, names, prefix = {name: system.info(path)}, [name], None
+    else:
+        base = path.partition("*")[0].rpartition("/")[0] if "*" in path else path.rstrip("/")
+        found = system.glob(path, detail=True) if "*" in path else system.find(path, detail=True)
+        details = {key.removeprefix(base).lstrip("/"): info for key, info in found.items() if info["type"] == "file"}
+        if not details:
+            raise UserError(f"{url} matches no file.")
+        names, skipped = choose_data_files(sorted(details), url, any_suffix)
+        prefix = url.partition("*")[0].rpartition("/")[0] if "*" in url else url.rstrip("/")
+    files = []
+    for name in names:
+        location, info = f"{prefix}/{name}" if prefix else url, details[name]
+        # Where the store has no content tag, the place and the time stand in for it.
+        version = [str(info.get(key)) for key in ("ETag", "etag", "md5Hash", "Content-MD5") if info.get(key)]
+        version = version if version and not web else [location, *version, str(info.get("mtime") or info.get("Last-Modified"))]
+        files.append(DataFile(name, location, info["size"] or 0, fingerprint(version, info["size"])))
+    return Listing(files, skipped)

@@ -1,0 +1,30 @@
+"""A source as it was found: its files, pinned, and the shape of its rows."""
+
+from typing import Literal
+
+import msgspec
+
+from sft_assets.sources.files import DataFile
+
+
+class Listing(msgspec.Struct, frozen=True):
+    files: list[DataFile]
+    skipped: list[str] = []
+    commit: str | None = None
+
+
+class Shape(msgspec.Struct, frozen=True):
+    kind: Literal["chat", "text"]
+    column: str | None = None  # of text, when one column holds it
+    description: str = ""
+
+
+class RawSource(msgspec.Struct, frozen=True):
+    key: str
+    spec_fingerprint: str
+    listing: Listing
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.listing.files)

@@ -1,0 +1,60 @@
+"""A reader for each kind of file. Each cuts a file into units."""
+
+from collections.abc import Iterator
+
+from sft_assets.errors import UserError
+from sft_assets.recipe.model import SourceSpec
+from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, suffix_of
+from sft_assets.sources.readers import columnar, delimited, json_array, json_lines, plain_text
+from sft_assets.sources.stream import Stream
+from sft_assets.sources.units import UNIT_BYTES, Blank, ParsedRows, Unit, blaming
+
+_SAMPLE_UNIT_BYTES = 1 << 18
+
+
+def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
+    """`column` is the only one that is needed. A small `unit_bytes` says that the reading may stop early."""
+    if file.size == 0 and file.is_local:
+        return
+    kind = spec.format or FORMAT_OF_SUFFIX.get(suffix_of(file.name))
+    whole, unit_bytes = unit_bytes is None, unit_bytes or UNIT_BYTES
+    with blaming(file):
+        if kind == "parquet":
+            yield from columnar.parquet_units(file, column, unit_bytes, whole)
+            return
+        with file.open(whole) as source:
+            stream = Stream(file, source, spec.encoding)
+            if stream.magic.startswith(b"PAR1") and kind != "text":
+                yield from columnar.parquet_units(file, column, unit_bytes, whole)
+            elif kind == "arrow":
+                yield from columnar.arrow_units(stream, column, unit_bytes)
+            elif stream.head.startswith(b"version https://git-lfs"):
+                raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
+            elif kind == "csv":
+                yield from delimited.units(file, stream, spec, unit_bytes)
+            elif kind == "text":
+                yield from plain_text.units(stream, spec.documents, unit_bytes)
+            elif kind is None and stream.head.lstrip()[:1] not in (b"{", b"[", b""):
+                raise UserError(f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text.")
+            elif kind == "jsonl" or (spec.field is None and json_lines.looks_like(stream.head, file.name)):
+                yield from json_lines.units(file, stream, unit_bytes)
+            else:
+                yield from json_array.units(file, stream, spec.field, unit_bytes)
+
+
+def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int) -> Iterator[ParsedRows]:
+    """The file's first `limit` rows, reading little more than those."""
+    items, size = [], 0
+    for unit in read_units(file, spec, column, _SAMPLE_UNIT_BYTES):
+        size += unit.size
+        with blaming(file):
+            for item in unit.rows():
+                items.append(item)
+                if (limit := limit - (item is not Blank)) == 0:
+                    yield ParsedRows(items, size)
+                    return
+        if size >= UNIT_BYTES // 8:
+            yield ParsedRows(items, size)
+            items, size = [], 0
+    if items:
+        yield ParsedRows(items, size)

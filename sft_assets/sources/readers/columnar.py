@@ -1,0 +1,124 @@
+"""Parquet and Arrow files. Only the column that is needed is read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sft_assets.sources import units as limits
+from sft_assets.sources.files import DataFile
+from sft_assets.sources.stream import BLOCK_BYTES, Stream
+from sft_assets.sources.units import Unit, bad_encoding, too_large
+
+_BATCH_ROWS = 256
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    file: DataFile
+    groups: list[int]
+    columns: list[str] | None
+    size: int
+
+    def rows(self) -> Iterator[Any]:
+        with self.file.open(whole=False) as source:
+            parquet = pq.ParquetFile(source, page_checksum_verification=True)
+            for batch in parquet.iter_batches(_BATCH_ROWS, self.groups, self.columns, use_threads=False):
+                yield from _rows(batch)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Serialized, since a pickled slice would carry all of its parent's buffers."""
+
+    data: pa.Buffer
+    size: int
+
+    def rows(self) -> Iterator[Any]:
+        return (row for batch in pa.ipc.open_stream(self.data) for row in _rows(batch))
+
+
+def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
+    with file.open(whole=whole and column is None) as source:
+        parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        columns, metadata = _select(parquet.schema_arrow, column), parquet.metadata
+        groups: list[int] = []
+        for group in range(metadata.num_row_groups):
+            size = metadata.row_group(group).total_byte_size
+            if groups and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes:
+                yield RowGroups(file, groups, columns, _share(file, metadata, groups))
+                groups = []
+            if size <= 2 * unit_bytes:
+                groups.append(group)
+            else:  # too large for one worker
+                batches = parquet.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
+                yield from _gather(batches, unit_bytes, file.size / max(metadata.num_rows, 1))
+        if groups:
+            yield RowGroups(file, groups, columns, _share(file, metadata, groups))
+
+
+def arrow_units(stream: Stream, column: str | None, unit_bytes: int) -> Iterator[Unit]:
+    stream.content.seek(0)
+    if stream.magic.startswith(b"ARROW1"):
+        reader = pa.ipc.open_file(stream.content)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = reader = pa.ipc.open_stream(stream.content)
+    columns = _select(reader.schema, column) or reader.schema.names
+    slices = (
+        batch.select(columns).slice(start, _BATCH_ROWS) for batch in batches for start in range(0, len(batch), _BATCH_ROWS)
+    )
+    for unit in _gather(slices, unit_bytes, 0):
+        yield Batches(unit.data, unit.data.size)
+
+
+def _select(schema: pa.Schema, column: str | None) -> list[str] | None:
+    return [name for name in schema.names if column and name.strip().lower() == column.lower()] or None
+
+
+def _share(file: DataFile, metadata: pq.FileMetaData, groups: list[int]) -> int:
+    return int(file.size * sum(metadata.row_group(group).num_rows for group in groups) / max(metadata.num_rows, 1))
+
+
+def _gather(batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_a_row: float) -> Iterator[Batches]:
+    def unit(gathered: list[pa.RecordBatch]) -> Batches:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, gathered[0].schema) as writer:
+            for batch in gathered:
+                writer.write_batch(batch)
+        return Batches(sink.getvalue(), int(sum(map(len, gathered)) * stored_bytes_a_row))
+
+    gathered, size = [], 0
+    for batch in batches:
+        gathered.append(batch)
+        if (size := size + batch.nbytes) >= unit_bytes:
+            yield unit(gathered)
+            gathered, size = [], 0
+    if gathered:
+        yield unit(gathered)
+
+
+def _rows(batch: pa.RecordBatch) -> Iterator[Any]:
+    try:
+        rows = batch.to_pylist(maps_as_pydicts="lossy") if batch.nbytes <= limits.MAX_ROW_BYTES else None
+    except UnicodeDecodeError as error:
+        rows = [bad_encoding(error)] if len(batch) == 1 else None
+    if rows is None and len(batch) > 1:
+        yield from (row for index in range(len(batch)) for row in _rows(batch.slice(index, 1)))
+    elif rows is None:
+        yield too_large()
+    elif any(pa.types.is_nested(field.type) for field in batch.schema):
+        yield from (
+            {key: _without_nulls(value) for key, value in row.items()} if isinstance(row, dict) else row for row in rows
+        )
+    else:
+        yield from rows
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct has every row's keys, so a null there can't be told from a key that was never given."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

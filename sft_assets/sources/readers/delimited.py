@@ -1,0 +1,106 @@
+"""CSV and TSV. Every cell stays the text that was typed."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sft_assets.errors import RowRejected, UserError
+from sft_assets.recipe.model import SourceSpec
+from sft_assets.sources import units as limits
+from sft_assets.sources.files import DataFile, suffix_of
+from sft_assets.sources.readers.lines import line_blocks
+from sft_assets.sources.stream import BLOCK_BYTES, Stream
+from sft_assets.sources.units import ParsedRows, Unit, bad_encoding, too_large
+
+_FAMILIAR_COLUMNS = {"text", "content", "messages", "conversations", "instruction", "prompt", "input", "output", "query"}
+_HEADER_WITHIN = 30
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> Iterator[Unit]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_ROW_BYTES))
+    delimiter, header_line = _sniff(file, stream.head.decode(errors="replace"), spec)
+    crlf = stream.head.partition(b"\n")[0].endswith(b"\r")
+    lines = (
+        (line.replace(b"\r\n", b"\n") if crlf else line).decode(errors="surrogateescape")
+        for block in line_blocks(stream, BLOCK_BYTES)
+        for line in block.lines()
+    )
+    records = csv.reader(islice(lines, header_line - 1, None), delimiter=delimiter, strict=True)
+    items: list[Any] = []
+    size = 0
+    try:
+        header = [name.strip() for name in next(records, [])]
+        if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+            raise UserError(f"{file}, line {header_line}: two columns are named `{repeated[0]}`. Rename one, or set `header_line`.")
+        for cells in records:
+            if "".join(cells).strip() or cells == [""]:
+                items.append(_row(header, cells))
+            if (size := size + sum(map(len, cells)) + 100) >= unit_bytes:
+                yield ParsedRows(items, stream.progress())
+                items, size = [], 0
+    except csv.Error as error:
+        raise UserError(
+            f"{file}, line {records.line_num + header_line - 1}: {error}. A quote before it is not closed or not "
+            f"doubled, or the `delimiter` is not {delimiter!r}."
+        ) from None
+    if items:
+        yield ParsedRows(items, stream.progress())
+
+
+def _row(header: list[str], cells: list[str]) -> Any:
+    text = "".join(cells)
+    if len(text) > limits.MAX_ROW_BYTES:
+        return too_large()
+    if not text.isascii() and _UNDECODED.search(text):
+        try:
+            text.encode(errors="surrogateescape").decode()
+        except UnicodeDecodeError as error:
+            return bad_encoding(error)
+    if any(header[len(cells) :]) or any(cells[len(header) :]):
+        return RowRejected("bad_columns", f"{len(cells)} cells under {len(header)} columns: {text[:60]!r}")
+    return {name: cell for name, cell in zip(header, cells, strict=False) if name or cell}
+
+
+def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
+    """The delimiter, and the line of the header, which may have a title above it."""
+    usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
+    tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual}
+    own = {name.lower() for name in (spec.column, spec.prompt, spec.completion) if name}
+    # Best: a line that names a column that we know, under the delimiter that splits it most.
+    named = [
+        (-line, len(cells), -order, delimiter)
+        for order, (delimiter, table) in enumerate(tables.items())
+        for line, cells in table[:_HEADER_WITHIN]
+        if (own or _FAMILIAR_COLUMNS) & {cell.strip().lower() for cell in cells}
+    ]
+    if named and not spec.header_line:
+        line, _, _, delimiter = max(named)
+        return delimiter, -line
+
+    def usual_width(delimiter: str) -> tuple[bool, int, int]:
+        width, count = (Counter(len(cells) for _, cells in tables[delimiter]).most_common(1) or [(0, 0)])[0]
+        return width > 1 and 2 * count >= len(tables[delimiter]), count, width
+
+    delimiter = max(tables, key=usual_width)
+    width = usual_width(delimiter)[2]
+    full = (line for line, cells in tables[delimiter] if len(cells) == width and sum(map(bool, cells)) >= min(width, 2))
+    return delimiter, spec.header_line or next(full, 1)
+
+
+def _first_records(head: str, delimiter: str, header_line: int | None) -> list[tuple[int, list[str]]]:
+    """Each with the line that it starts on."""
+    reader = csv.reader(io.StringIO(head, newline="\n"), delimiter=delimiter)
+    records, line = [], 1
+    try:
+        for cells in islice(reader, 100):
+            if any(cells) and line >= (header_line or 1):
+                records.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        pass
+    return records

@@ -1,0 +1,93 @@
+"""JSON Lines, parsed row by row: a schema inferred over many rows would merge their tool arguments."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from sft_assets.errors import RowRejected
+from sft_assets.sources import units as limits
+from sft_assets.sources.files import DataFile, suffix_of
+from sft_assets.sources.readers.lines import Block, ByteRange, cut_lines
+from sft_assets.sources.stream import Stream
+from sft_assets.sources.units import MAX_NESTING, Blank, Unit, bad_encoding, too_large
+
+_decode = msgspec.json.Decoder().decode
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    piece: ByteRange | Block
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def rows(self) -> Iterator[Any]:
+        return map(parse_row, self.piece.lines())
+
+
+def units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Unit]:
+    return map(JsonLines, cut_lines(file, stream, unit_bytes))
+
+
+def looks_like(head: bytes, name: str) -> bool:
+    """Tells JSON Lines from an array and from indented objects, whatever the file is called."""
+    first, _, rest = head.strip().partition(b"\n")
+    named_so = suffix_of(name) != ".json"
+    if first.startswith(b"["):  # each line may be a bare list of messages
+        is_turns = re.match(rb'\[\s*\{\s*"(role|from|content|value)"', first) is not None
+        return (bool(rest) and isinstance(parse_row(first), list)) or (named_so and is_turns)
+    if not first.startswith(b"{") or not rest or isinstance(parse_row(first), dict):
+        return True
+    return any(line.startswith(b"{") and isinstance(parse_row(line), dict) for line in rest.split(b"\n", 20)[:20])
+
+
+def parse_row(data: bytes) -> Any:
+    if len(data) > limits.MAX_ROW_BYTES:
+        return too_large()
+    try:
+        row = _decode(data)
+    except RecursionError:
+        return _too_deep()
+    except ValueError as error:
+        row = _parse_leniently(data.removeprefix(codecs.BOM_UTF8), str(error))
+    return _too_deep() if _nests_deeper(row, MAX_NESTING) else row
+
+
+def _parse_leniently(data: bytes, complaint: str) -> Any:
+    """Also reads NaN and Infinity, which Python writes."""
+    if not data.strip():
+        return Blank
+    try:
+        row = json.loads(data.decode())
+        json.dumps(row, ensure_ascii=False).encode()
+    except UnicodeDecodeError as error:
+        return bad_encoding(error)
+    except UnicodeEncodeError:
+        return RowRejected("bad_encoding", "a string has half of a surrogate pair")
+    except RecursionError:
+        return _too_deep()
+    except ValueError:
+        return RowRejected("invalid_json", f"{complaint}: {data[:60].decode(errors='replace').strip()!r}")
+    return row
+
+
+def _nests_deeper(value: Any, levels: int) -> bool:
+    kind = type(value)
+    if kind is not dict and kind is not list:
+        return False
+    if levels == 0:
+        return True
+    for item in value.values() if kind is dict else value:
+        if type(item) is not str and _nests_deeper(item, levels - 1):
+            return True
+    return False
+
+
+def _too_deep() -> RowRejected:
+    return RowRejected("too_deep", f"the row is nested more than {MAX_NESTING} levels deep")

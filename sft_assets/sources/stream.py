@@ -1,0 +1,102 @@
+"""A file's content as UTF-8 blocks, however it was compressed or encoded."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from sft_assets.errors import UserError
+from sft_assets.sources.files import DataFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+BLOCK_BYTES = 1 << 20
+# Text packs about five to one. Past both of these figures, an archive is a bomb.
+MAX_EXPANSION, EXPANSION_GRACE = 500, 256 << 20
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Stream:
+    def __init__(self, file: DataFile, source: BinaryIO, encoding: str | None) -> None:
+        self._file, self._source = file, source
+        self._reported = 0
+        self.content = _decompressed(file, source)
+        first = self.content.read(BLOCK_BYTES)
+        encoding = encoding or _sniff_encoding(first)
+        # Only then is a byte range of the file a range of its lines.
+        self.is_verbatim = self.content is source and codecs.lookup(encoding).name == "utf-8"
+        self.magic = first[:8]
+        self._blocks = self._unpacked(first)
+        if codecs.lookup(encoding).name != "utf-8":
+            self._blocks = (text.encode() for text in codecs.iterdecode(self._blocks, encoding))
+        self._head: bytes | None = None
+
+    @property
+    def head(self) -> bytes:
+        """The first megabyte or so, for telling the format."""
+        if self._head is None:
+            self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
+            if b"\n" not in self._head and b"\r" in self._head[:-1]:  # the classic Mac's line ends
+                self.is_verbatim = False
+                self._head = self._head.replace(b"\r", b"\n")
+                self._blocks = (block.replace(b"\r", b"\n") for block in self._blocks)
+        return self._head
+
+    def blocks(self) -> Iterator[bytes]:
+        yield self.head
+        yield from self._blocks
+
+    def progress(self) -> int:
+        """The bytes of the stored file that were taken since the last call."""
+        position = self._source.tell()
+        taken, self._reported = position - self._reported, position
+        return taken
+
+    def _unpacked(self, block: bytes) -> Iterator[bytes]:
+        total = 0
+        while block:
+            yield block
+            total += len(block)
+            if total > EXPANSION_GRACE and total > MAX_EXPANSION * self._source.tell():
+                raise UserError(f"{self._file} unpacks to over {MAX_EXPANSION} times its size, which no real data does.")
+            block = self.content.read(BLOCK_BYTES)
+
+
+def _decompressed(file: DataFile, source: BinaryIO) -> Any:
+    """By its first bytes, not its name. Each of these reads several members, and raises if one is cut short."""
+    magic = source.read(10)
+    source.seek(0)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=source)
+    if magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18":
+        return zstd.ZstdFile(source, options={zstd.DecompressionParameter.window_log_max: 31})
+    if magic.startswith(b"BZh") and magic[3:4].isdigit() and magic[4:5] in (b"1", b"\x17", b""):
+        return bz2.BZ2File(source)
+    if magic.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(source)
+    if magic.startswith(b"PK\x03\x04"):
+        raise UserError(f"{file} is a zip archive or a spreadsheet. Unpack it, or save it as CSV.")
+    if len(magic) < 10 and file.name.lower().endswith((".gz", ".zst", ".bz2", ".xz")):
+        raise UserError(f"{file} is damaged or cut short: it has {len(magic)} bytes.")
+    return source
+
+
+def _sniff_encoding(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[:40:2], head[1:40:2]
+    if odd and odd.count(0) > len(odd) / 2 and 0 not in even:
+        return "utf-16-le"
+    return "utf-16-be" if odd and even.count(0) > len(even) / 2 and 0 not in odd else "utf-8"

@@ -1,0 +1,61 @@
+"""A unit of work: a bounded piece of one file, cut the same way for any number of workers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sft_assets.errors import RowRejected, UserError
+from sft_assets.sources.files import DataFile
+
+UNIT_BYTES = 16 << 20
+MAX_ROW_BYTES = 32 << 20
+MAX_NESTING = 100
+
+
+class Blank:
+    """Stands for a blank line, which has a number but is no row."""
+
+
+class Unit(Protocol):
+    @property
+    def size(self) -> int:
+        """About how many of the file's bytes it stands for, for progress."""
+        ...
+
+    def rows(self) -> Iterator[Any]:
+        """One item for each row number: the row, or a `RowRejected`, or `Blank`."""
+        ...
+
+
+@dataclass(frozen=True)
+class ParsedRows:
+    items: list[Any]
+    size: int
+
+    def rows(self) -> Iterator[Any]:
+        return iter(self.items)
+
+
+def too_large() -> RowRejected:
+    return RowRejected("too_large", f"the row is over the limit of {MAX_ROW_BYTES >> 20} MiB")
+
+
+def bad_encoding(error: UnicodeDecodeError) -> RowRejected:
+    byte = error.object[error.start]
+    return RowRejected("bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252.")
+
+
+@contextmanager
+def blaming(file: DataFile) -> Iterator[None]:
+    """Whatever goes wrong in reading a file fails its source, by the file's name."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise UserError(f"{file} can't be opened: {error.strerror or type(error).__name__}.") from None
+    except UnicodeError as error:
+        raise UserError(f"{file} is not in the encoding that it seems to be ({error}). Set `encoding`.") from None
+    except Exception as error:  # each codec and file system has errors of its own
+        raise UserError(f"{file} is damaged or cut short: {error!s:.300}") from error
