@@ -37,9 +37,13 @@ class Layout(NamedTuple):
     notes: tuple[str, ...]
 
 
-def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequence[str], habits: Habits) -> Layout:
+def locate(
+    text: str, anchors: list[Anchor], fields: list[Field], roles: Sequence[str], habits: Habits
+) -> Layout:
     """`text` is the rendering with the user's part hidden."""
-    first = {anchor.field: anchor for anchor in reversed(anchors)}  # a call's name may come again, in its result
+    first = {
+        anchor.field: anchor for anchor in reversed(anchors)
+    }  # a call's name may come again, in its result
     notes = _account_for_missing([field for index, field in enumerate(fields) if index not in first], roles)
     found = sorted(
         Stretch(anchor.start, anchor.stop, fields[index].turn, fields[index].kind)
@@ -55,9 +59,15 @@ def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequenc
             continue
         # Gemma 4 writes the text of an answer after the results of its calls, and runs on into the next.
         runs_on, resumed = resumed, turn < latest
-        header = habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
+        header = (
+            habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
+        )
         limit = own[0].start if own else starts[bisect_left(starts, cursor)]
-        start = cursor if runs_on and roles[turn - 1] == "tool" else _after_header(text, header, cursor, limit, turn, bool(own))
+        start = (
+            cursor
+            if runs_on and roles[turn - 1] == "tool"
+            else _after_header(text, header, cursor, limit, turn, bool(own))
+        )
         last = own[-1].stop if own else start
         if ending := _find_ending(text, last, starts[bisect_left(starts, last)], habits):
             stop, cursor = ending
@@ -70,7 +80,9 @@ def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequenc
         else:
             raise _unplaced(turn, "the template gives it no end")
         stretches += _inside_answer(text, start, stop, turn, own, habits)
-    stops, labels = _cover(sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text))
+    stops, labels = _cover(
+        sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text)
+    )
     return Layout(stops, labels, tuple(sorted(notes)))
 
 
@@ -79,7 +91,9 @@ def _stints(found: list[Stretch], roles: Sequence[str]) -> Iterator[tuple[int, l
     with_text = {stretch.turn for stretch in found}
     empty = deque(turn for turn, role in enumerate(roles) if role == "assistant" and turn not in with_text)
     # A system prompt may be moved, even into the last question, so it says nothing about order.
-    for turn, own in groupby((stretch for stretch in found if roles[stretch.turn] != "system"), lambda stretch: stretch.turn):
+    for turn, own in groupby(
+        (stretch for stretch in found if roles[stretch.turn] != "system"), lambda stretch: stretch.turn
+    ):
         while empty and empty[0] < turn:
             yield empty.popleft(), []
         yield turn, list(own)
@@ -122,7 +136,9 @@ def _after_header(text: str, header: str, cursor: int, limit: int, turn: int, ha
     return position + len(header if text.startswith(header, position, limit) else core)
 
 
-def _inside_answer(text: str, start: int, stop: int, turn: int, own: list[Stretch], habits: Habits) -> Iterator[Stretch]:
+def _inside_answer(
+    text: str, start: int, stop: int, turn: int, own: list[Stretch], habits: Habits
+) -> Iterator[Stretch]:
     """The answer's fields, and between them wrappers, which take the kind of what they wrap."""
     before = None
     for after in [*own, None]:

@@ -75,7 +75,9 @@ class Marks(NoMarks):
         """JSON-like data, with just the control text in it marked."""
         if isinstance(value, str):
             # The first character stays outside, so that sorted keys keep their order.
-            return self._control_text.sub(lambda match: match[0][0] + self.text(match[0][1:], 0, Kind.markup, ""), value)
+            return self._control_text.sub(
+                lambda match: match[0][0] + self.text(match[0][1:], 0, Kind.markup, ""), value
+            )
         if isinstance(value, dict):
             return {self.data(key): self.data(item) for key, item in value.items()}
         return [self.data(item) for item in value] if isinstance(value, list) else value

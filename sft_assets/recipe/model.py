@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    model_validator,
+)
 
 from sft_assets.errors import suggest
 
@@ -135,7 +143,9 @@ class SourceSpec(ChatOptions, FileOptions):
     @property
     def reading(self) -> dict[str, Any]:
         """The keys that decide what a file's rows become, for fingerprints."""
-        return self.model_dump(include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"})
+        return self.model_dump(
+            include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"}
+        )
 
 
 class OutputOptions(Section):
@@ -193,6 +203,7 @@ class DatasetSpec(Section):
     bos: bool = False
     eos: bool = True
     chunk: PositiveInt | None = None
+    wrap: bool = True
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -208,12 +219,22 @@ class DatasetSpec(Section):
 class Recipe(Section):
     root: str = "out"
     workers: PositiveInt | Literal["auto"] = "auto"
-    executor: Literal["local"] = "local"
+    executor: Literal["local", "ray"] = "local"
     schedule: str = "0 2 * * *"
     tokenizer: TokenizerSpec
     sources: Annotated[dict[Name, SourceSpec], Field(min_length=1)]
     checks: Checks = Checks()
     datasets: Annotated[dict[Name, DatasetSpec], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _distinct_datasets(self) -> Self:
+        seen: dict[str, str] = {}
+        for name in self.datasets:
+            if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
+                raise ValueError(
+                    f"datasets: `{name}` and `{other}` differ too little to be told apart everywhere."
+                )
+        return self
 
     def checks_for(self, source: SourceSpec) -> Checks:
         """The recipe's checks, with the figures that the source sets for itself."""
@@ -226,6 +247,7 @@ class Recipe(Section):
         """The same recipe with its relative paths starting at `folder`."""
 
         def anchor(path: str) -> str:
+            path = path.removeprefix("file://")
             return path if "://" in path else str(folder / Path(path).expanduser())
 
         name, template = self.tokenizer.name, self.tokenizer.chat_template

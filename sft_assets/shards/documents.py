@@ -38,7 +38,11 @@ class DocumentEncoder:
                 rejected[index] = rejection.with_traceback(None)
         ids, reference = self._encoder.encode(texts), self._encoder.reference
         # The ids show which texts spell a special token, at no cost to those that don't.
-        spelling = [index for index in self._encoder.rows_with_special_ids(ids) if reference.spells_special(texts[index])]
+        spelling = [
+            index
+            for index in self._encoder.rows_with_special_ids(ids)
+            if reference.spells_special(texts[index])
+        ]
         literal = {}
         for index in () if self._parse_specials else spelling:
             try:
@@ -52,7 +56,9 @@ class DocumentEncoder:
                 rejected.setdefault(owners[index], RowRejected("empty", "the text gives no tokens"))
             ids = Ragged(ids.values, ids.offsets[np.append(True, filled)])
             owners = np.array(owners)[filled].tolist()
-        return EncodedRows(ids, Ragged(np.empty(0, SEGMENT), np.zeros(len(ids) + 1, np.int64)), owners, rejected, +notes)
+        return EncodedRows(
+            ids, Ragged(np.empty(0, SEGMENT), np.zeros(len(ids) + 1, np.int64)), owners, rejected, +notes
+        )
 
     def _text(self, row: Any) -> str:
         if isinstance(row, dict) and self._template:
@@ -62,7 +68,9 @@ class DocumentEncoder:
                 raise RowRejected("template_error", f"`text_template` failed: {error!s:.200}") from None
         elif isinstance(row, dict):
             if self._column not in row and self._column not in (row := lower_keys(row)):
-                raise RowRejected("missing_column", f"no `{self._column}` among {', '.join(row)[:200] or 'no columns'}")
+                raise RowRejected(
+                    "missing_column", f"no `{self._column}` among {', '.join(row)[:200] or 'no columns'}"
+                )
             value = row[self._column]
         elif isinstance(row, str | None):
             value = row

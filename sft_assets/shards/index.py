@@ -8,6 +8,7 @@ import msgspec
 from sft_assets.shards.tally import Tally
 from sft_assets.sources.raw import Shape
 from sft_assets.storage.fingerprint import Seal
+from sft_assets.tokenizer.passages import Passage
 
 
 class ShardRecord(msgspec.Struct, frozen=True):
@@ -17,6 +18,7 @@ class ShardRecord(msgspec.Struct, frozen=True):
     seal: Seal
     span: int  # the row numbers that the unit covers, blank lines included
     tally: Tally
+    sample: list[Passage]
 
 
 class ShardRef(msgspec.Struct, frozen=True):
@@ -43,6 +45,7 @@ class SourceIndex(msgspec.Struct, frozen=True):
     commit: str | None
     files: list[FileShards]
     tally: Tally
+    sample: list[Passage]  # the first example, shortened
 
     def shards(self) -> Iterator[tuple[FileShards, ShardRef]]:
         return ((file, shard) for file in self.files for shard in file.shards)

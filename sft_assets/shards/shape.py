@@ -19,9 +19,16 @@ _TEXT_COLUMNS = ("text", "content")
 
 def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
     if spec.dialect not in (None, "text", *dialects.DIALECTS):
-        raise UserError(f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, ['text', *dialects.DIALECTS])}")
+        raise UserError(
+            f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, ['text', *dialects.DIALECTS])}"
+        )
     for file in files:
-        items = [item for unit in read_first(file, spec, spec.column, SAMPLE_ROWS) for item in unit.items if item is not Blank]
+        items = [
+            item
+            for unit in read_first(file, spec, spec.column, SAMPLE_ROWS)
+            for item in unit.items
+            if item is not Blank
+        ]
         if rows := [item for item in items if not isinstance(item, RowRejected)]:
             return _shape_of(rows, spec, file)
         if items:
@@ -39,22 +46,45 @@ def _shape_of(rows: list[Any], spec: SourceSpec, file: DataFile) -> Shape:
             raise UserError(f"{file} has no column `{name}`, which `{key}` names. {suggest(name, columns)}")
     if spec.dialect != "text":
         found = Counter(dialect for row in rows if (dialect := _dialect(row, spec)))
-        if found and (spec.dialect or 2 * found.total() >= len(rows) or not _text_column(objects, columns, spec)):
+        if found and (
+            spec.dialect or 2 * found.total() >= len(rows) or not _text_column(objects, columns, spec)
+        ):
             dialect = found.most_common(1)[0][0]
-            column = next(filter(None, (find_column(row, spec) for row in objects)), None) if dialect == "messages" else None
-            return Shape("chat", description=f"chat, {dialect}" + (f" in `{column}`" if column else ""))
+            return Shape("chat", description=f"chat: {_describe(dialect, objects, spec)}")
     if any(map(dialects.is_preference_pair, objects)) and not spec.column:
-        raise UserError(f"{file} holds `chosen`/`rejected` preference pairs, which are not supported. To train on the chosen answers, set `column: chosen`.")
+        raise UserError(
+            f"{file} holds `chosen`/`rejected` preference pairs, which are not supported. To train on the chosen answers, set `column: chosen`."
+        )
     if column := _text_column(objects, columns, spec):
         return Shape("text", column, f"text in `{column}`")
     if not objects and all(isinstance(row, str) for row in rows):
         return Shape("text", "text", "text, a string a row")
-    if len(rows) == 1 and objects and (lists := [key for key, value in rows[0].items() if isinstance(value, list)]):
-        raise UserError(f"{file} is one JSON object. If its rows are under `{lists[0]}`, set `field: {lists[0]}`.")
+    if (
+        len(rows) == 1
+        and objects
+        and (lists := [key for key, value in rows[0].items() if isinstance(value, list)])
+    ):
+        raise UserError(
+            f"{file} is one JSON object. If its rows are under `{lists[0]}`, set `field: {lists[0]}`."
+        )
     raise UserError(
         f"{file}: can't tell what to train on among the columns {', '.join(columns[:20]) or '(none)'}. "
         "Set `column` to the text or the messages, or name a `prompt` and a `completion`."
     )
+
+
+def _describe(dialect: str, rows: list[Row], spec: SourceSpec) -> str:
+    if dialect == "prompt_completion":
+        return "a prompt and a completion" + (
+            "" if spec.as_chat else ", joined without a template if they are strings"
+        )
+    for row in rows if dialect == "messages" else ():
+        if column := find_column(row, spec):
+            turns = row[column] if isinstance(row[column], list) else []
+            keys = {key for turn in turns if isinstance(turn, dict) for key in lower_keys(turn)}
+            flavour = "ShareGPT " if "from" in keys else "Dolci " if "function_calls" in keys else ""
+            return f"{flavour}messages in `{column}`"
+    return dialect
 
 
 def _dialect(row: Any, spec: SourceSpec) -> str | None:
@@ -77,4 +107,8 @@ def _text_column(rows: list[Row], columns: list[str], spec: SourceSpec) -> str |
     usual = next((column for column in _TEXT_COLUMNS if column in columns), None)
     if usual and "role" in columns:  # a message a row
         return None
-    return usual or (columns[0] if len(columns) == 1 and any(isinstance(row.get(columns[0]), str) for row in rows) else None)
+    return usual or (
+        columns[0]
+        if len(columns) == 1 and any(isinstance(row.get(columns[0]), str) for row in rows)
+        else None
+    )

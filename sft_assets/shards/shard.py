@@ -36,8 +36,14 @@ class TokenShard:
             "hashes": self.hashes,
             "rejected": self.rejected,
         }
-        record = pa.record_batch({name: pa.LargeListArray.from_arrays([0, len(array)], array) for name, array in arrays.items()})
-        with new_file(path) as draft, pa.OSFile(str(draft), "wb") as sink, pa.ipc.new_file(sink, record.schema) as writer:
+        record = pa.record_batch(
+            {name: pa.LargeListArray.from_arrays([0, len(array)], array) for name, array in arrays.items()}
+        )
+        with (
+            new_file(path) as draft,
+            pa.OSFile(str(draft), "wb") as sink,
+            pa.ipc.new_file(sink, record.schema) as writer,
+        ):
             writer.write_batch(record)
 
     @classmethod

@@ -48,7 +48,11 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         for tally in tallies:
             counter.update(getattr(tally, name))
         totals[name] = dict(counter.most_common())
-    first = {reason: rejection for tally in reversed(tallies) for reason, rejection in tally.first_rejections.items()}
+    first = {
+        reason: rejection
+        for tally in reversed(tallies)
+        for reason, rejection in tally.first_rejections.items()
+    }
     return Tally(**totals, first_rejections=first)
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import fsspec
 from huggingface_hub import HfApi, constants
-from huggingface_hub.file_download import repo_folder_name
-from huggingface_hub.utils import validate_repo_id
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.repocard import metadata_load
+from huggingface_hub.utils import validate_repo_id
 
 from sft_assets.errors import UserError, suggest
 from sft_assets.recipe.partitions import Partition
@@ -34,9 +34,15 @@ def resolve_commit(repo: str, revision: str | None) -> str:
     try:
         if constants.is_offline_mode():
             return _cached_commit(repo, revision)
-        return str(ask_hub(repo, lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha"], timeout=30)).sha)
+        return str(
+            ask_hub(
+                repo, lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha"], timeout=30)
+            ).sha
+        )
     except HFValidationError:
-        raise UserError(f"`{repo}` is not a Hub name such as `owner/name`. For local files, use `path`.") from None
+        raise UserError(
+            f"`{repo}` is not a Hub name such as `owner/name`. For local files, use `path`."
+        ) from None
 
 
 def list_hub(partition: Partition, commit: str) -> Listing:
@@ -51,7 +57,9 @@ def list_hub(partition: Partition, commit: str) -> Listing:
     names = []
     for pattern in spec.split or ("train",):
         if not (matches := [split for split in splits if fnmatchcase(split, pattern)]):
-            raise UserError(f"{repo} has no split `{pattern}`. Set `split` to one or more of: {', '.join(splits)}.")
+            raise UserError(
+                f"{repo} has no split `{pattern}`. Set `split` to one or more of: {', '.join(splits)}."
+            )
         names += [name for split in matches for name in splits[split]]
     names, _ = choose_data_files(list(dict.fromkeys(names)), repo, any_suffix=spec.format is not None)
     # As in `datasets`, the commonest format is the data.
@@ -79,11 +87,16 @@ def _cached_commit(repo: str, revision: str | None) -> str:
 
 def _cached_tree(repo: str, commit: str) -> Tree:
     """The cache names each blob for its content hash."""
-    log.warning("%s: HF_HUB_OFFLINE is set, so only its files in the cache are read. That may not be all.", repo)
+    log.warning(
+        "%s: HF_HUB_OFFLINE is set, so only its files in the cache are read. That may not be all.", repo
+    )
     snapshot = _cache_of(repo) / "snapshots" / commit
     files = sorted(path for path in snapshot.rglob("*") if path.is_file())
     return {
-        path.relative_to(snapshot).as_posix(): (path.stat().st_size, path.resolve().name if path.is_symlink() else checksum(path))
+        path.relative_to(snapshot).as_posix(): (
+            path.stat().st_size,
+            path.resolve().name if path.is_symlink() else checksum(path),
+        )
         for path in files
     }
 
@@ -93,7 +106,9 @@ def _tree(repo: str, commit: str) -> Tree:
     """One listing serves all of a repository's subsets."""
     if constants.is_offline_mode():
         return _cached_tree(repo, commit)
-    entries = ask_hub(repo, lambda: list(HfApi().list_repo_tree(repo, repo_type="dataset", revision=commit, recursive=True)))
+    entries = ask_hub(
+        repo, lambda: list(HfApi().list_repo_tree(repo, repo_type="dataset", revision=commit, recursive=True))
+    )
     tree = {
         entry.path: (entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
         for entry in entries
@@ -125,7 +140,11 @@ def _choose_config(
         return {}, subset
     name = subset or name
     if name is None:
-        defaults = [key for key, config in configs.items() if config.get("default") or key == "default" or len(configs) == 1]
+        defaults = [
+            key
+            for key, config in configs.items()
+            if config.get("default") or key == "default" or len(configs) == 1
+        ]
         if configs and not defaults:
             raise UserError(f"{repo} has several configs. Set `config` to one of: {', '.join(configs)}.")
         name = defaults[0] if defaults else "default"
@@ -141,10 +160,17 @@ def _splits(repo: str, tree: Tree, data_files: Any, folder: str) -> dict[str, li
     splits: dict[str, list[str]] = {}
     with _in_memory(tree) as root:
         base = f"memory://{root}/{folder}".rstrip("/")
-        for split, patterns in (sanitize_patterns(data_files) if data_files else get_data_patterns(base)).items():
+        for split, patterns in (
+            sanitize_patterns(data_files) if data_files else get_data_patterns(base)
+        ).items():
             names = splits.setdefault(str(split), [])
             for pattern in patterns:
-                if "://" in pattern or "::" in pattern or pattern.startswith("/") or ".." in pattern.split("/"):
+                if (
+                    "://" in pattern
+                    or "::" in pattern
+                    or pattern.startswith("/")
+                    or ".." in pattern.split("/")
+                ):
                     raise UserError(f"{repo}: its README.md points outside the repository, at {pattern!r}.")
                 try:
                     names += sorted(url.partition(f"{root}/")[2] for url in resolve_pattern(pattern, base))

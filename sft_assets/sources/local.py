@@ -18,8 +18,11 @@ from sft_assets.storage.remote import filesystem
 _HASHING_THREADS = 8
 
 
-def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path) -> Listing:
-    """`known` are files pinned before, whose digests spare reading them again. `exclude` is our own root."""
+def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path, read: bool = True) -> Listing:
+    """`known` are files pinned before, whose digests spare reading them again. `exclude` is our own root.
+
+    Without `read`, a file that is not known is identified by its metadata alone.
+    """
     spec = partition.spec
     place = f"{str(spec.path).rstrip('/')}/{partition.subset}" if partition.subset else str(spec.path)
     if "://" in place:
@@ -28,15 +31,13 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path) ->
     skipped: list[str] = []
     if not Path(place).is_file():
         names, skipped = choose_data_files(names, place, any_suffix=spec.format is not None)
-    digests = {file.stamp: file.digest for file in known}
+    digests = {file.stamp: file.digest for file in known if file.digest != file.stamp}
+    read = read and not spec.limit  # tokenizing a few rows again costs less than hashing all the files
 
     def pin(name: str) -> DataFile:
         stat = (base / name).stat()
         stamp = stamp_of(stat)
-        # Under a `limit`, reading the few rows again costs less than hashing all the files.
-        digest = f"stamp-{stamp}" if spec.limit else digests.get(stamp, "stamp-")
-        if not spec.limit and digest.startswith("stamp-"):
-            digest = checksum(base / name)
+        digest = digests.get(stamp) or (checksum(base / name) if read else stamp)
         return DataFile(name, str(base / name), stat.st_size, digest, stamp)
 
     with ThreadPoolExecutor(_HASHING_THREADS) as threads:
@@ -78,7 +79,9 @@ def _refuse_several_splits(folder: Path) -> None:
     except (FileNotFoundError, ValueError, KeyError):
         return
     if len(splits) > 1:
-        raise UserError(f"{folder} holds the splits {', '.join(splits)}. Point `path` at one, such as {folder / splits[0]}.")
+        raise UserError(
+            f"{folder} holds the splits {', '.join(splits)}. Point `path` at one, such as {folder / splits[0]}."
+        )
 
 
 def _list_url(url: str, any_suffix: bool) -> Listing:
@@ -92,7 +95,9 @@ def _list_url(url: str, any_suffix: bool) -> Listing:
     else:
         base = path.partition("*")[0].rpartition("/")[0] if "*" in path else path.rstrip("/")
         found = system.glob(path, detail=True) if "*" in path else system.find(path, detail=True)
-        details = {key.removeprefix(base).lstrip("/"): info for key, info in found.items() if info["type"] == "file"}
+        details = {
+            key.removeprefix(base).lstrip("/"): info for key, info in found.items() if info["type"] == "file"
+        }
         if not details:
             raise UserError(f"{url} matches no file.")
         names, skipped = choose_data_files(sorted(details), url, any_suffix)
@@ -102,6 +107,10 @@ def _list_url(url: str, any_suffix: bool) -> Listing:
         location, info = f"{prefix}/{name}" if prefix else url, details[name]
         # Where the store has no content tag, the place and the time stand in for it.
         version = [str(info.get(key)) for key in ("ETag", "etag", "md5Hash", "Content-MD5") if info.get(key)]
-        version = version if version and not web else [location, *version, str(info.get("mtime") or info.get("Last-Modified"))]
+        version = (
+            version
+            if version and not web
+            else [location, *version, str(info.get("mtime") or info.get("Last-Modified"))]
+        )
         files.append(DataFile(name, location, info["size"] or 0, fingerprint(version, info["size"])))
     return Listing(files, skipped)

@@ -30,7 +30,7 @@ _BYTE_ORDER_MARKS = {
 class Stream:
     def __init__(self, file: DataFile, source: BinaryIO, encoding: str | None) -> None:
         self._file, self._source = file, source
-        self._reported = 0
+        self._total = 0
         self.content = _decompressed(file, source)
         first = self.content.read(BLOCK_BYTES)
         encoding = encoding or _sniff_encoding(first)
@@ -57,19 +57,18 @@ class Stream:
         yield self.head
         yield from self._blocks
 
-    def progress(self) -> int:
-        """The bytes of the stored file that were taken since the last call."""
-        position = self._source.tell()
-        taken, self._reported = position - self._reported, position
-        return taken
+    def stored_size(self, text_bytes: int) -> int:
+        """About how many bytes of the stored file this much of its text took."""
+        return round(text_bytes * self._source.tell() / max(self._total, 1))
 
     def _unpacked(self, block: bytes) -> Iterator[bytes]:
-        total = 0
         while block:
+            self._total += len(block)
+            if self._total > EXPANSION_GRACE and self._total > MAX_EXPANSION * self._source.tell():
+                raise UserError(
+                    f"{self._file} unpacks to over {MAX_EXPANSION} times its size, which no real data does."
+                )
             yield block
-            total += len(block)
-            if total > EXPANSION_GRACE and total > MAX_EXPANSION * self._source.tell():
-                raise UserError(f"{self._file} unpacks to over {MAX_EXPANSION} times its size, which no real data does.")
             block = self.content.read(BLOCK_BYTES)
 
 

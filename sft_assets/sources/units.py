@@ -9,12 +9,17 @@ from sft_assets.errors import RowRejected, UserError
 from sft_assets.sources.files import DataFile
 
 UNIT_BYTES = 16 << 20
+ROW_OVERHEAD = 100  # what a parsed row adds to a unit, besides its text
 MAX_ROW_BYTES = 32 << 20
 MAX_NESTING = 100
 
 
 class Blank:
     """Stands for a blank line, which has a number but is no row."""
+
+
+class NullsDropped(dict[str, Any]):
+    """A row from which nulls were dropped that may have been real: a tool's arguments, stored as a struct."""
 
 
 class Unit(Protocol):
@@ -43,7 +48,9 @@ def too_large() -> RowRejected:
 
 def bad_encoding(error: UnicodeDecodeError) -> RowRejected:
     byte = error.object[error.start]
-    return RowRejected("bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252.")
+    return RowRejected(
+        "bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252."
+    )
 
 
 @contextmanager
@@ -56,6 +63,8 @@ def blaming(file: DataFile) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"{file} can't be opened: {error.strerror or type(error).__name__}.") from None
     except UnicodeError as error:
-        raise UserError(f"{file} is not in the encoding that it seems to be ({error}). Set `encoding`.") from None
+        raise UserError(
+            f"{file} is not in the encoding that it seems to be ({error}). Set `encoding`."
+        ) from None
     except Exception as error:  # each codec and file system has errors of its own
         raise UserError(f"{file} is damaged or cut short: {error!s:.300}") from error

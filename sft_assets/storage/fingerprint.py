@@ -1,5 +1,6 @@
 """Names that change when, and only when, the thing named would."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -39,4 +40,15 @@ class Seal(msgspec.Struct, frozen=True):
             stat = path.stat()
         except FileNotFoundError:
             return False
-        return stat.st_size == self.size and (stat.st_mtime_ns == self.modified_ns or checksum(path) == self.xxh128)
+        return stat.st_size == self.size and (
+            stat.st_mtime_ns == self.modified_ns or checksum(path) == self.xxh128
+        )
+
+
+def seal_folder(folder: Path) -> dict[str, Seal]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    with ThreadPoolExecutor(4) as threads:
+        return {
+            path.relative_to(folder).as_posix(): seal
+            for path, seal in zip(paths, threads.map(Seal.of, paths), strict=True)
+        }

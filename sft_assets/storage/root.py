@@ -1,13 +1,13 @@
 """The layout of a recipe's `root`.
 
-    tokenizer/                       the frozen tokenizer
-    datasets/<dataset>/              what trainers read
-    dagster/                         run history, unless DAGSTER_HOME is set
-    store/v1/                        ours; all of it can be built again
-        raw/<source>.json            a source's pinned files
-        tokens/<source>.json         a source's index of shards
-        shards/<file>/<unit>.arrow   tokens, keyed by content
-        work/<dataset>/<fingerprint>/   plans and outputs
+tokenizer/                       the frozen tokenizer
+datasets/<dataset>/              what trainers read
+dagster/                         run history, unless DAGSTER_HOME is set
+store/v1/                        ours; all of it can be built again
+    raw/<source>.json            a source's pinned files
+    tokens/<source>.json         a source's index of shards
+    shards/<file>/<unit>.arrow   tokens, keyed by content
+    work/<dataset>/<fingerprint>/   plans and outputs
 """
 
 import logging
@@ -63,6 +63,13 @@ class Root:
 
     def published(self, dataset: str) -> Path:
         return self.path / "datasets" / dataset
+
+    def is_locked(self) -> bool:
+        try:
+            with FileLock(self.path / "store" / "lock", timeout=0):
+                return False
+        except Timeout:
+            return True
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -29,7 +29,9 @@ def freeze(spec: TokenizerSpec) -> FrozenTokenizer:
     inputs, template = inputs_fingerprint(spec), _chosen_template(spec)
     view = ask_transformers(spec.name, spec.revision, spec.trust_remote_code)
     tokenizer, warnings = _choose_reference(spec, view)
-    tokenizer.add_special_tokens([AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens])
+    tokenizer.add_special_tokens(
+        [AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens]
+    )
 
     built_in = spec.chat_template if spec.chat_template in BUILT_IN_TEMPLATES else None
     if built_in:
@@ -78,7 +80,10 @@ def _choose_reference(spec: TokenizerSpec, view: AutoTokenizerView) -> tuple[Tok
     # tokenizer_config.json may add tokens that tokenizer.json lacks, or mark its tokens as special.
     saved.add_tokens([token for _, token in sorted(rebuilt.get_added_tokens_decoder().items())])
     for text in PROBE_TEXTS if spec.reference is None else ():
-        if saved.encode(text, add_special_tokens=False).ids != rebuilt.encode(text, add_special_tokens=False).ids:
+        if (
+            saved.encode(text, add_special_tokens=False).ids
+            != rebuilt.encode(text, add_special_tokens=False).ids
+        ):
             return saved, (
                 f"{spec.name}: AutoTokenizer and tokenizer.json give different ids, such as for {text[:40]!r}. "
                 "Using tokenizer.json. Set `tokenizer.reference` to `tokenizer.json` or `transformers` to choose.",

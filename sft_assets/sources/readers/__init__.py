@@ -4,20 +4,23 @@ from collections.abc import Iterator
 
 from sft_assets.errors import UserError
 from sft_assets.recipe.model import SourceSpec
+from sft_assets.sources import units as limits
 from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, suffix_of
 from sft_assets.sources.readers import columnar, delimited, json_array, json_lines, plain_text
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import UNIT_BYTES, Blank, ParsedRows, Unit, blaming
+from sft_assets.sources.units import Blank, ParsedRows, Unit, blaming
 
 _SAMPLE_UNIT_BYTES = 1 << 18
 
 
-def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
+def read_units(
+    file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None
+) -> Iterator[Unit]:
     """`column` is the only one that is needed. A small `unit_bytes` says that the reading may stop early."""
     if file.size == 0 and file.is_local:
         return
     kind = spec.format or FORMAT_OF_SUFFIX.get(suffix_of(file.name))
-    whole, unit_bytes = unit_bytes is None, unit_bytes or UNIT_BYTES
+    whole, unit_bytes = unit_bytes is None, unit_bytes or limits.UNIT_BYTES
     with blaming(file):
         if kind == "parquet":
             yield from columnar.parquet_units(file, column, unit_bytes, whole)
@@ -35,7 +38,9 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
             elif kind == "text":
                 yield from plain_text.units(stream, spec.documents, unit_bytes)
             elif kind is None and stream.head.lstrip()[:1] not in (b"{", b"[", b""):
-                raise UserError(f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text.")
+                raise UserError(
+                    f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text."
+                )
             elif kind == "jsonl" or (spec.field is None and json_lines.looks_like(stream.head, file.name)):
                 yield from json_lines.units(file, stream, unit_bytes)
             else:
@@ -53,7 +58,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
                 if (limit := limit - (item is not Blank)) == 0:
                     yield ParsedRows(items, size)
                     return
-        if size >= UNIT_BYTES // 8:
+        if size >= limits.UNIT_BYTES // 8:
             yield ParsedRows(items, size)
             items, size = [], 0
     if items:

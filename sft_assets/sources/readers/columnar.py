@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from sft_assets.sources import units as limits
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
-from sft_assets.sources.units import Unit, bad_encoding, too_large
+from sft_assets.sources.units import NullsDropped, Unit, bad_encoding, too_large
 
 _BATCH_ROWS = 256
 
@@ -42,12 +42,17 @@ class Batches:
 
 def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
     with file.open(whole=whole and column is None) as source:
-        parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        parquet = pq.ParquetFile(
+            source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
         columns, metadata = _select(parquet.schema_arrow, column), parquet.metadata
         groups: list[int] = []
         for group in range(metadata.num_row_groups):
             size = metadata.row_group(group).total_byte_size
-            if groups and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes:
+            if (
+                groups
+                and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes
+            ):
                 yield RowGroups(file, groups, columns, _share(file, metadata, groups))
                 groups = []
             if size <= 2 * unit_bytes:
@@ -68,7 +73,9 @@ def arrow_units(stream: Stream, column: str | None, unit_bytes: int) -> Iterator
         batches = reader = pa.ipc.open_stream(stream.content)
     columns = _select(reader.schema, column) or reader.schema.names
     slices = (
-        batch.select(columns).slice(start, _BATCH_ROWS) for batch in batches for start in range(0, len(batch), _BATCH_ROWS)
+        batch.select(columns).slice(start, _BATCH_ROWS)
+        for batch in batches
+        for start in range(0, len(batch), _BATCH_ROWS)
     )
     for unit in _gather(slices, unit_bytes, 0):
         yield Batches(unit.data, unit.data.size)
@@ -79,10 +86,14 @@ def _select(schema: pa.Schema, column: str | None) -> list[str] | None:
 
 
 def _share(file: DataFile, metadata: pq.FileMetaData, groups: list[int]) -> int:
-    return int(file.size * sum(metadata.row_group(group).num_rows for group in groups) / max(metadata.num_rows, 1))
+    return int(
+        file.size * sum(metadata.row_group(group).num_rows for group in groups) / max(metadata.num_rows, 1)
+    )
 
 
-def _gather(batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_a_row: float) -> Iterator[Batches]:
+def _gather(
+    batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_a_row: float
+) -> Iterator[Batches]:
     def unit(gathered: list[pa.RecordBatch]) -> Batches:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, gathered[0].schema) as writer:
@@ -110,15 +121,25 @@ def _rows(batch: pa.RecordBatch) -> Iterator[Any]:
     elif rows is None:
         yield too_large()
     elif any(pa.types.is_nested(field.type) for field in batch.schema):
-        yield from (
-            {key: _without_nulls(value) for key, value in row.items()} if isinstance(row, dict) else row for row in rows
-        )
+        yield from (_cleaned(row) if isinstance(row, dict) else row for row in rows)
     else:
         yield from rows
 
 
-def _without_nulls(value: Any) -> Any:
+def _cleaned(row: dict[str, Any]) -> dict[str, Any]:
     """A struct has every row's keys, so a null there can't be told from a key that was never given."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+    doubtful = False
+
+    def clean(value: Any, in_arguments: bool) -> Any:
+        nonlocal doubtful
+        if isinstance(value, dict):
+            doubtful |= in_arguments and None in value.values()
+            return {
+                key: clean(item, in_arguments or key in ("arguments", "input"))
+                for key, item in value.items()
+                if item is not None
+            }
+        return [clean(item, in_arguments) for item in value] if isinstance(value, list) else value
+
+    cleaned = {column: clean(value, False) for column, value in row.items()}
+    return NullsDropped(cleaned) if doubtful else cleaned

@@ -14,9 +14,19 @@ from sft_assets.sources import units as limits
 from sft_assets.sources.files import DataFile, suffix_of
 from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
-from sft_assets.sources.units import ParsedRows, Unit, bad_encoding, too_large
+from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, too_large
 
-_FAMILIAR_COLUMNS = {"text", "content", "messages", "conversations", "instruction", "prompt", "input", "output", "query"}
+_FAMILIAR_COLUMNS = {
+    "text",
+    "content",
+    "messages",
+    "conversations",
+    "instruction",
+    "prompt",
+    "input",
+    "output",
+    "query",
+}
 _HEADER_WITHIN = 30
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -36,12 +46,14 @@ def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> 
     try:
         header = [name.strip() for name in next(records, [])]
         if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-            raise UserError(f"{file}, line {header_line}: two columns are named `{repeated[0]}`. Rename one, or set `header_line`.")
+            raise UserError(
+                f"{file}, line {header_line}: two columns are named `{repeated[0]}`. Rename one, or set `header_line`."
+            )
         for cells in records:
             if "".join(cells).strip() or cells == [""]:
                 items.append(_row(header, cells))
-            if (size := size + sum(map(len, cells)) + 100) >= unit_bytes:
-                yield ParsedRows(items, stream.progress())
+            if (size := size + sum(map(len, cells)) + len(cells)) + ROW_OVERHEAD * len(items) >= unit_bytes:
+                yield ParsedRows(items, stream.stored_size(size))
                 items, size = [], 0
     except csv.Error as error:
         raise UserError(
@@ -49,7 +61,7 @@ def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> 
             f"doubled, or the `delimiter` is not {delimiter!r}."
         ) from None
     if items:
-        yield ParsedRows(items, stream.progress())
+        yield ParsedRows(items, stream.stored_size(size))
 
 
 def _row(header: list[str], cells: list[str]) -> Any:
@@ -69,7 +81,9 @@ def _row(header: list[str], cells: list[str]) -> Any:
 def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
     """The delimiter, and the line of the header, which may have a title above it."""
     usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
-    tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual}
+    tables = {
+        delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual
+    }
     own = {name.lower() for name in (spec.column, spec.prompt, spec.completion) if name}
     # Best: a line that names a column that we know, under the delimiter that splits it most.
     named = [
@@ -88,7 +102,11 @@ def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
 
     delimiter = max(tables, key=usual_width)
     width = usual_width(delimiter)[2]
-    full = (line for line, cells in tables[delimiter] if len(cells) == width and sum(map(bool, cells)) >= min(width, 2))
+    full = (
+        line
+        for line, cells in tables[delimiter]
+        if len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
+    )
     return delimiter, spec.header_line or next(full, 1)
 
 

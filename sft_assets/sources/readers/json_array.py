@@ -17,7 +17,7 @@ from sft_assets.sources import units as limits
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers.json_lines import parse_row
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import Blank, Unit
+from sft_assets.sources.units import ROW_OVERHEAD, Blank, Unit
 
 _STRUCTURAL = np.zeros(256, bool)
 _STRUCTURAL[list(b'"[]{},')] = True
@@ -60,11 +60,11 @@ def units(file: DataFile, stream: Stream, field: str | None, unit_bytes: int) ->
     texts, size = [], 0
     for text in _row_texts(file, stream, field):
         texts.append(text)
-        if (size := size + len(text) + 32) >= unit_bytes:
-            yield JsonRows(texts, stream.progress())
+        if (size := size + len(text) + 1) + ROW_OVERHEAD * len(texts) >= unit_bytes:
+            yield JsonRows(texts, stream.stored_size(size))
             texts, size = [], 0
     if texts:
-        yield JsonRows(texts, stream.progress())
+        yield JsonRows(texts, stream.stored_size(size))
 
 
 def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[bytes]:
@@ -87,21 +87,29 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
             row.clear()
             if depth < 0:
                 rest = chain([block[start:]], blocks)
-                trailing = [piece.strip()[:1] for piece in rest]  # to the end, so that an archive's checksum is read
+                trailing = [
+                    piece.strip()[:1] for piece in rest
+                ]  # to the end, so that an archive's checksum is read
                 if not is_array or block[position] != ord("]") or (field is None and any(trailing)):
                     raise UserError(f"{file} is not valid JSON: its brackets don't match, near row {count}.")
                 return
         if len(row) <= limits.MAX_ROW_BYTES:
             row += block[start:]
     if is_array or row.strip(b", \t\r\n"):
-        raise UserError(f"{file} is damaged or cut short: a bracket or a quote from row {count + 1} on is never closed.")
+        raise UserError(
+            f"{file} is damaged or cut short: a bracket or a quote from row {count + 1} on is never closed."
+        )
 
 
 def _from_field(file: DataFile, head: bytes, field: str) -> bytes:
     """The text from the array under a top-level key on."""
-    for match in re.finditer(re.escape(json.dumps(field, ensure_ascii=False).encode()) + rb"\s*:\s*(?=\[)", head):
+    for match in re.finditer(
+        re.escape(json.dumps(field, ensure_ascii=False).encode()) + rb"\s*:\s*(?=\[)", head
+    ):
         scanner = _Scanner()
         scanner.scan(head[: match.start()])
         if scanner.depth == 1 and not scanner.in_string:
             return head[match.end() :]
-    raise UserError(f"{file}: found no list under the key `{field}` in its first megabyte. Check the source's `field`.")
+    raise UserError(
+        f"{file}: found no list under the key `{field}` in its first megabyte. Check the source's `field`."
+    )

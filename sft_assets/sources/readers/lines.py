@@ -49,7 +49,10 @@ class Block:
 
 def cut_lines(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[ByteRange | Block]:
     if file.is_local and stream.is_verbatim:
-        return (ByteRange(file, start, min(unit_bytes, file.size - start)) for start in range(0, file.size, unit_bytes))
+        return (
+            ByteRange(file, start, min(unit_bytes, file.size - start))
+            for start in range(0, file.size, unit_bytes)
+        )
     return line_blocks(stream, unit_bytes)
 
 
@@ -64,9 +67,9 @@ def line_blocks(stream: Stream, unit_bytes: int) -> Iterator[Block]:
         size += len(block)
         open_line = len(block) - cut if cut else open_line + len(block)
         if cut and size >= unit_bytes:
-            yield Block(b"".join([*pieces, block[:cut]]), stream.progress())
+            yield Block(b"".join([*pieces, block[:cut]]), stream.stored_size(size - open_line))
             pieces, size = [block[cut:]], open_line
         else:
             pieces.append(block)
     if size:
-        yield Block(b"".join(pieces), stream.progress())
+        yield Block(b"".join(pieces), stream.stored_size(size))

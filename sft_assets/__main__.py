@@ -1,0 +1,3 @@
+from sft_assets.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `sft-assets` commands. Each imports what it needs when it runs, so that `--help` is instant."""

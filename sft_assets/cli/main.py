@@ -1,0 +1,98 @@
+"""The command line: names, flags and exit codes. The work is in a module for each command."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sft_assets.errors import UserError
+
+app = typer.Typer(
+    help="Turn chat and text datasets into checked training files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Recipe = Annotated[
+    Path, typer.Argument(help="The recipe, or the folder of a recipe.yaml.", show_default=False)
+]
+Sources = Annotated[
+    list[str] | None, typer.Option("--source", "-s", help="Only this source or glob. Repeatable.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
+DataPath = Annotated[
+    Path,
+    typer.Argument(help="A dataset's folder, one of its formats, or a file or prefix.", show_default=False),
+]
+Tokenizer = Annotated[str | None, typer.Option(help="A Hub name or folder, for files from other tools.")]
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Write the example recipe and its sample data."""
+    from sft_assets.cli.init import write_example
+
+    write_example(folder)
+
+
+@app.command()
+def preview(
+    recipe: Recipe,
+    source: Sources = None,
+    examples: Annotated[
+        int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")
+    ] = 2,
+) -> None:
+    """Show each source's shape, masks and lengths, writing nothing."""
+    from sft_assets.cli.preview import show_preview
+
+    show_preview(recipe, source or [], examples)
+
+
+@app.command()
+def build(
+    recipe: Recipe,
+    source: Sources = None,
+    dataset: Annotated[
+        list[str] | None,
+        typer.Option("--dataset", "-d", help="Only this dataset and its sources. Repeatable."),
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Build what is missing or changed, as a Dagster run."""
+    from sft_assets.cli.build import run_build
+
+    run_build(recipe, source or [], dataset or [], dry_run)
+
+
+@app.command()
+def ui(recipe: Recipe, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
+    """Start the Dagster UI and daemon on loopback."""
+    from sft_assets.cli.ui import start_ui
+
+    start_ui(recipe, port)
+
+
+@app.command()
+def clean(recipe: Recipe, dry_run: DryRun = False) -> None:
+    """Remove the token shards that the recipe no longer uses."""
+    from sft_assets.cli.build import run_clean
+
+    run_clean(recipe, dry_run)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        from sft_assets.cli.console import show_error
+
+        show_error(str(error))
+        sys.exit(1)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

@@ -1,0 +1,47 @@
+"""`sft-assets ui`"""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from sft_assets.cli.console import say
+from sft_assets.defs.graph import definitions_of
+from sft_assets.defs.launch import dagster_home
+from sft_assets.errors import UserError
+from sft_assets.pipeline.project import Project
+from sft_assets.recipe.load import load_recipe
+
+HOST = "127.0.0.1"
+
+
+def start_ui(recipe: Path, port: int) -> None:
+    project = Project(load_recipe(recipe))
+    definitions_of(project)  # a mistake is easier to read here than in the UI
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise UserError(
+            f"Can't listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
+        ) from None
+    environment = {
+        **os.environ,
+        "SFT_ASSETS_RECIPE": str(recipe.absolute()),
+        "DAGSTER_HOME": str(dagster_home(project)),
+    }
+    say(f"The Dagster UI is starting at http://{HOST}:{port}. Ctrl-C stops it.", "bold")
+    # `dagster dev` gives SIGTERM the handler of SIGINT, which a shell's background job has as "ignore".
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    arguments = [
+        "dev",
+        "-m",
+        "sft_assets.definitions",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--log-level",
+        "warning",
+    ]
+    os.execve(sys.executable, [sys.executable, "-W", "ignore", "-m", "dagster", *arguments], environment)

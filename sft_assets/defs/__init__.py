@@ -1,0 +1,1 @@
+"""The pipeline as Dagster assets. Thin, and the only code that imports Dagster."""

@@ -1,0 +1,168 @@
+"""What the Dagster UI shows of each asset and check. Users' text stays text."""
+
+import base64
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dagster as dg
+
+from sft_assets.formats.manifest import Manifest
+from sft_assets.mixing.plan import PlanRecord
+from sft_assets.pipeline.output import OutputRecord
+from sft_assets.quality.charts import length_chart
+from sft_assets.quality.checks import Verdict
+from sft_assets.quality.notes import describe_notes
+from sft_assets.shards.index import SourceIndex
+from sft_assets.sources.raw import RawSource
+from sft_assets.tokenizer.frozen import TokenizerInfo
+from sft_assets.tokenizer.passages import marked_lines, printable
+
+Metadata = dict[str, Any]
+_MOST_FILES = 20
+
+
+def of_tokenizer(info: TokenizerInfo) -> Metadata:
+    return {
+        "name": info.name,
+        "commit": info.commit or "local",
+        "vocabulary": info.vocab_size,
+        "vocabulary_fingerprint": info.vocabulary_fingerprint,
+        "template_fingerprint": info.template_fingerprint,
+        "special_tokens": _table(["name", "token"], info.special_tokens.items()),
+        "chat_template": _code(info.templates.get("default", "none"), "jinja"),
+    }
+
+
+def of_raw(raw: RawSource) -> Metadata:
+    files = raw.listing.files
+    return {
+        "shape": raw.shape.description,
+        "files": len(files),
+        "megabytes": round(raw.size / 1e6, 3),
+        **({"commit": raw.listing.commit} if raw.listing.commit else {}),
+        "first_files": _table(
+            ["file", "bytes", "content"],
+            [(file.name, file.size, file.digest[:16]) for file in files[:_MOST_FILES]],
+        ),
+    }
+
+
+def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
+    tally = index.tally
+    metadata: Metadata = {
+        "dagster/partition_row_count": tally.read,
+        "tokens": tally.tokens,
+        **({"mask_ratio": round(tally.mask_ratio, 4)} if index.shape.kind == "chat" else {}),
+        "rejected": tally.rejected_rows,
+        "shape": index.shape.description,
+        "engine": ", ".join(tally.engines),
+        "megabytes_a_second_a_worker": round(tally.bytes / 1e6 / max(tally.seconds, 1e-6), 2),
+        "rebuilt_because": rebuilt_because or "nothing changed, so the tokens were reused",
+        "lengths": _picture("examples by length", length_chart(tally.lengths)),
+        "sample": _code("\n".join(label + text for label, _, text in marked_lines(index.sample)), "diff"),
+    }
+    if tally.rejected:
+        firsts = ((reason, count, tally.first_rejections[reason]) for reason, count in tally.rejected.items())
+        rows = [
+            (reason, count, f"{first.file}, row {first.row}", first.detail) for reason, count, first in firsts
+        ]
+        metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
+    if tally.notes:
+        metadata["notes"] = "\n".join(describe_notes(index.key, tally.notes))
+    return metadata
+
+
+def of_plan(record: PlanRecord) -> Metadata:
+    train = record.splits["train"]
+    rows = [
+        (
+            key,
+            f"{share.share:.1%}",
+            share.tokens,
+            share.epochs,
+            account.read,
+            account.written,
+            account.unused,
+            sum(account.rejected.values()),
+        )
+        for (key, share), account in zip(record.contributions.items(), record.accounts.values(), strict=True)
+    ]
+    return {
+        "dagster/row_count": train.examples,
+        "tokens": train.tokens,
+        "mask_ratio": round(train.trained_tokens / train.tokens, 4),
+        "validation_examples": record.splits["val"].examples if "val" in record.splits else 0,
+        "sources": _table(
+            ["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows
+        ),
+    }
+
+
+def of_output(plan: PlanRecord, record: OutputRecord) -> Metadata:
+    sizes = [(name, seal.size) for name, seal in record.files.items()]
+    return {
+        "dagster/row_count": plan.splits["train"].examples,
+        "megabytes": round(sum(size for _, size in sizes) / 1e6, 3),
+        "files": _table(["file", "bytes"], sizes[:_MOST_FILES]),
+    }
+
+
+def of_published(manifest: Manifest, address: str) -> Metadata:
+    return {
+        "dagster/row_count": manifest.splits["train"].examples,
+        "dagster/uri": address,
+        "report": dg.MetadataValue.path(f"{address}/report.html"),
+        "tokens": manifest.splits["train"].tokens,
+        "formats": ", ".join(manifest.formats),
+        **({"warnings": "\n".join(manifest.warnings)} if manifest.warnings else {}),
+    }
+
+
+def check_result(
+    name: str, verdicts: Sequence[Verdict], extra: Metadata | None = None
+) -> dg.AssetCheckResult:
+    """One result with a table, since Dagster keeps no check status for each key of a range."""
+    own = sorted(
+        (verdict for verdict in verdicts if verdict.check == name), key=lambda verdict: verdict.passed
+    )
+    failed = [str(verdict) for verdict in own if not verdict.passed]
+    rows = [(verdict.subject, "passed" if verdict.passed else "FAILED", verdict.figures) for verdict in own]
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=not failed,
+        description=_escape("; ".join(line.partition("\n")[0] for line in failed[:5])) or None,
+        metadata={
+            "results": _table(["of", "result", "figures"], rows),
+            **({"failures": "\n".join(failed)} if failed else {}),
+            **(extra or {}),
+        },
+    )
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MetadataValue:
+    def line(cells: Sequence[object]) -> str:
+        return (
+            "| "
+            + " | ".join(f"{cell:,}" if isinstance(cell, int) else _escape(str(cell)) for cell in cells)
+            + " |"
+        )
+
+    return dg.MetadataValue.md("\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)]))
+
+
+def _escape(text: str) -> str:
+    """Also breaks up what Markdown would make a link of unasked."""
+    text = re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@)", "\u2060", printable(text).replace("\n", " "))
+    return re.sub(r"[\\`*_\[\]<>|!&~$#]", r"\\\g<0>", text)
+
+
+def _code(text: str, language: str) -> dg.MetadataValue:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
+
+
+def _picture(title: str, svg: str) -> dg.MetadataValue:
+    return dg.MetadataValue.md(
+        f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
+    )

@@ -1,0 +1,99 @@
+"""What every format provides: a writer whose parts run in parallel, and a reader."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sft_assets.errors import UserError
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.plan import Batch, Split, cut_by_tokens
+from sft_assets.mixing.rules import Rules
+from sft_assets.ragged import offsets_of
+
+PART_TOKENS = 1 << 24
+SHARD_TOKENS = 1 << 25
+
+
+class Damaged(UserError):
+    """A file is not what its format, or its own header, says."""
+
+
+class BaseWriter(ABC):
+    def __init__(self, folder: Path, split: Split, shards: int | None) -> None:
+        self.folder, self.split, self.rules, self._shards = folder, split, split.rules, shards
+
+    @staticmethod
+    @abstractmethod
+    def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float: ...
+
+    def parts(self) -> list[range]:
+        return cut_by_tokens(self.split.index.token_offsets, range(len(self.split)), PART_TOKENS)
+
+    def begin(self) -> None:  # noqa: B027
+        """Runs once, before the parts."""
+
+    @abstractmethod
+    def write(self, number: int, examples: range) -> Counter[str] | None:
+        """Runs in any process, in any order. May count examples that deserve a warning."""
+
+    def finish(self, parts: int) -> None:  # noqa: B027
+        """Runs once, after the parts."""
+
+
+class ShardedWriter(BaseWriter):
+    """A file for each part. The parts are contiguous, the first `examples % shards` one longer."""
+
+    def parts(self) -> list[range]:
+        shards = min(
+            self._shards or -(-int(self.split.index.token_offsets[-1]) // SHARD_TOKENS), len(self.split)
+        )
+        size, longer = divmod(len(self.split), shards)
+        bounds = offsets_of([size + 1] * longer + [size] * (shards - longer)).tolist()
+        return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
+class BaseReader(ABC):
+    # False where the format has no place for the mask of a sequence's first token, which nothing predicts.
+    keeps_first_mask = True
+    vocab_size: int | None = None
+
+    @abstractmethod
+    def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
+        """`split` is also the stem of another tool's files, which have no index."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class Format:
+    writer: type[BaseWriter]
+    reader: type[BaseReader]
+    description: str
+
+
+def write_at(path: Path, offset: int, array: np.ndarray) -> None:
+    """Not through a mapping, where a full disk would be a crash instead of an error."""
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(np.ascontiguousarray(array).data)
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing.") from None
+
+
+def map_array(path: Path, dtype: DTypeLike, offset: int = 0, count: int | None = None) -> np.ndarray:
+    count = (size_of(path) - offset) // np.dtype(dtype).itemsize if count is None else count
+    return np.memmap(path, dtype, "r", offset, (count,)).view(np.ndarray) if count else np.empty(0, dtype)

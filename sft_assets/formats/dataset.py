@@ -1,0 +1,131 @@
+"""`open_dataset`: any of our formats, and other tools' FREQSFT1 and Megatron files, by example."""
+
+import operator
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sft_assets.errors import UserError, suggest
+from sft_assets.examples import Example
+from sft_assets.formats import FORMATS, freqsft
+from sft_assets.formats.base import Damaged
+from sft_assets.formats.manifest import read_manifest
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.segments import describe
+
+_SPLIT_OF_NAME = {"train_dataset": "train", "validation_dataset": "val", "validation": "val"}
+
+
+class Dataset:
+    """A sequence of `Example`s. It pickles as its path, so worker processes map the files themselves."""
+
+    def __init__(self, folder: Path, format: str, split: str, index_folder: Path | None) -> None:
+        self.path, self.format, self.split = folder, format, split
+        self._index_folder = index_folder
+        try:
+            self._index = ExampleIndex(index_folder, split) if index_folder else None
+        except (OSError, ValueError, EOFError) as error:
+            raise Damaged(f"{index_folder} is damaged: {error}") from None
+        self._reader = FORMATS[format].reader(folder, split, self._index)
+        if self._index and len(self._index) != len(self._reader):
+            raise Damaged(
+                f"{folder} has {len(self._reader):,} {split} examples, but its index has {len(self._index):,}."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.path, self.format, self.split, self._index_folder)
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({str(self.path)!r}, format={self.format!r}, split={self.split!r}, examples={len(self)})"
+        )
+
+    def __len__(self) -> int:
+        return len(self._reader)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Example:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no example {index} among {len(self):,}")
+        index = operator.index(index) % len(self)
+        batch = self._reader.read(index, index + 1)
+        if self._index is None:
+            return Example(batch.ids.values, batch.full_mask)
+        segments = describe(self._index.segments_of(index, index + 1).values)
+        return Example(batch.ids.values, batch.full_mask, segments, self._index.origins(index))
+
+
+def open_dataset(
+    path: str | os.PathLike[str], *, split: str | None = None, format: str | None = None
+) -> Dataset:
+    """Opens a published dataset, one of its format folders, or a file or prefix such as `freqsft/val`.
+
+    `split` is `train` or `val`, and `format` one of the dataset's outputs. By default they are those
+    that the path names, or else `train` and the first output.
+    """
+    if "://" in os.fspath(path):
+        raise UserError(f"{path}: a dataset is memory-mapped, so copy its folder to a local disk first.")
+    path = Path(path).absolute()
+    home = find_home(path)
+    if home is None:
+        return _open_without_manifest(path, split)
+    manifest = read_manifest(home)
+    files = home / manifest.folder
+    inside = path.relative_to(files).parts if path.is_relative_to(files) else ()
+    inside = () if inside == ("manifest.json",) else inside
+    format = format or (inside[0] if inside else manifest.formats[0])
+    split = split or (inside[1].split(".")[0] if len(inside) > 1 else "train")
+    split = _SPLIT_OF_NAME.get(split, split)
+    for what, name, choices in (("output", format, manifest.formats), ("split", split, manifest.splits)):
+        if name not in choices:
+            raise UserError(f"{home} has no {what} `{name}`. {suggest(name, choices)}")
+    return Dataset(files / format, format, split, files / "index")
+
+
+def find_home(path: Path) -> Path | None:
+    """The published dataset that a path lies in."""
+    for folder in (path, *path.parents[:4]):
+        manifest = folder / "manifest.json"
+        if manifest.is_file() and (folder == path or b'"format_version"' in manifest.read_bytes()[:100]):
+            return folder
+    return None
+
+
+def _open_without_manifest(path: Path, split: str | None) -> Dataset:
+    if path.suffix == ".parquet":
+        path = path.parent
+    if path.is_dir():
+        if any(path.glob("*.parquet")):
+            return Dataset(path.parent, "parquet", path.name, None)
+        if (path / "train_dataset").is_dir():
+            return Dataset(path, "parquet", split or "train", None)
+        stems = sorted(
+            {_stem(file.name) for pattern in ("*.bin", "*.idx", "*.jsonl") for file in path.glob(pattern)}
+        )
+        wanted = split or (stems[0] if len(stems) == 1 else "train")
+        if wanted not in stems:
+            hint = (
+                f"Name one of: {', '.join(stems)}." if stems else "It has no manifest.json, and no .bin file."
+            )
+            raise UserError(f"{path} is not one dataset. {hint}")
+        path /= wanted
+    folder, stem = path.parent, _stem(path.name)
+    if (folder / f"{stem}.idx").exists():
+        return Dataset(folder, "megatron", stem, None)
+    if (folder / f"{stem}.bin").is_file():
+        with (folder / f"{stem}.bin").open("rb") as file:
+            is_freqsft = file.read(len(freqsft.MAGIC)) == freqsft.MAGIC
+        if not is_freqsft:
+            raise Damaged(f"{folder / stem}.bin has no FREQSFT1 header, and no {stem}.idx beside it.")
+        return Dataset(folder, "freqsft", stem, None)
+    if (folder / f"{stem}.jsonl").is_file():
+        return Dataset(folder, "jsonl", stem, None)
+    raise UserError(f"{path} is not a dataset of tokens." if path.exists() else f"{path} doesn't exist.")
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(\.mask|\.seq_lengths)?\.(bin|idx|jsonl)$", "", name)

@@ -1,0 +1,114 @@
+"""FREQSFT1: `X.bin` of right-padded int32 rows, and `X.mask.bin` of uint8 rows."""
+
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, map_array, size_of, write_at
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.plan import Batch
+from sft_assets.mixing.rules import Rules
+from sft_assets.ragged import Ragged, offsets_of
+
+MAGIC = b"FREQSFT1"
+_HEADER = struct.Struct("<8sIQIII16x")
+HEADER_BYTES = _HEADER.size
+_BLOCK_CELLS = 1 << 20  # padded rows are built a block at a time
+
+
+class Header(NamedTuple):
+    examples: int
+    row_length: int
+    vocab_size: int
+    pad_id: int
+
+    def pack(self) -> bytes:
+        return _HEADER.pack(MAGIC, 1, *self)
+
+    @property
+    def of_mask(self) -> "Header":
+        return self._replace(vocab_size=0, pad_id=0)
+
+    @classmethod
+    def read(cls, path: Path, cell_bytes: int) -> "Header":
+        size = size_of(path)
+        with path.open("rb") as file:
+            data = file.read(HEADER_BYTES)
+        if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
+            raise Damaged(f"{path} doesn't start with a FREQSFT1 header.")
+        _, version, *fields = _HEADER.unpack(data)
+        header = cls(*fields)
+        if version != 1 or not header.row_length:
+            raise Damaged(
+                f"{path} has version {version} and row length {header.row_length}; expected 1 and above 0."
+            )
+        if size != (expected := HEADER_BYTES + header.examples * header.row_length * cell_bytes):
+            raise Damaged(
+                f"{path} has {size:,} bytes, but {header.examples:,} rows of {header.row_length:,} need {expected:,}."
+            )
+        return header
+
+
+def paths(folder: Path, stem: str) -> tuple[Path, Path]:
+    return folder / f"{stem}.bin", folder / f"{stem}.mask.bin"
+
+
+class Writer(BaseWriter):
+    @staticmethod
+    def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
+        return 5 * examples * (rules.row_length or 0)
+
+    def begin(self) -> None:
+        header = Header(len(self.split), self.rules.row_length or 0, self.rules.vocab_size, self.rules.pad_id)
+        ids, mask = paths(self.folder, self.split.name)
+        ids.write_bytes(header.pack())
+        mask.write_bytes(header.of_mask.pack())
+
+    def write(self, number: int, examples: range) -> None:
+        ids_path, mask_path = paths(self.folder, self.split.name)
+        width = self.rules.row_length or 0
+        step = max(_BLOCK_CELLS // width, 1)
+        for start in examples[::step]:
+            batch = self.split.batch(start, min(start + step, examples.stop))
+            real = _real_cells(batch.ids.lengths, width)
+            ids, mask = np.full(real.shape, self.rules.pad_id, "<i4"), np.zeros(real.shape, np.uint8)
+            ids[real], mask[real] = batch.ids.values, batch.full_mask
+            write_at(ids_path, HEADER_BYTES + start * width * 4, ids)
+            write_at(mask_path, HEADER_BYTES + start * width, mask)
+
+
+class Reader(BaseReader):
+    def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
+        self._path, mask_path = paths(folder, split)
+        self._index = index
+        self.header = Header.read(self._path, 4)
+        self.vocab_size = self.header.vocab_size
+        shape = self.header[:2]
+        if (mask_shape := Header.read(mask_path, 1)[:2]) != shape:
+            raise Damaged(f"{mask_path} has rows {mask_shape}, but {self._path.name} has {shape}.")
+        self.ids = map_array(self._path, "<i4", HEADER_BYTES).reshape(shape)
+        self.mask = map_array(mask_path, np.uint8, HEADER_BYTES).reshape(shape)
+
+    def __len__(self) -> int:
+        return self.header.examples
+
+    def read(self, start: int, stop: int) -> Batch:
+        ids, mask = self.ids[start:stop], self.mask[start:stop]
+        not_padding = (ids != self.header.pad_id) | (mask != 0)
+        if self._index:
+            lengths = np.diff(self._index.token_offsets[start : stop + 1])
+        else:  # the best guess: up to the last cell that can't be padding
+            lengths = np.where(not_padding.any(axis=1), ids.shape[1] - not_padding[:, ::-1].argmax(axis=1), 0)
+        real = _real_cells(lengths, ids.shape[1])
+        if (stray := (not_padding > real).any(axis=1)).any():
+            raise Damaged(
+                f"{self._path}: example {start + stray.argmax()} has tokens or a mask in its padding."
+            )
+        return Batch(Ragged(ids[real], offsets_of(lengths)), mask[real])
+
+
+def _real_cells(lengths: np.ndarray, width: int) -> np.ndarray:
+    """[rows] -> bool [rows, width]"""
+    return np.arange(width, dtype=np.int32) < lengths.astype(np.int32)[:, None]

@@ -1,0 +1,107 @@
+"""JSON Lines: `{"token_ids": [1, 2], "source": "key"}`, with `loss_mask` for chat and `seq_lengths` if packed."""
+
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, map_array
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.plan import Batch
+from sft_assets.mixing.rules import Rules
+from sft_assets.ragged import Ragged
+
+_SCAN_BYTES = 1 << 24
+
+
+class Writer(BaseWriter):
+    """The only format whose offsets the plan doesn't give, so its parts are joined at the end."""
+
+    @staticmethod
+    def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
+        return tokens * (8.7 if rules.masked else 5.7)
+
+    def write(self, number: int, examples: range) -> None:
+        with self._part(number).open("wb") as file:
+            for part, batch in self.split.batches(examples):
+                fields = ['{"token_ids": [', _joined(batch.ids, self.rules.vocab_size)]
+                if batch.mask is not None:
+                    fields += ['], "loss_mask": [', _joined(Ragged(batch.mask, batch.ids.offsets), 2)]
+                if batch.sequences is not None:
+                    fields += [
+                        '], "seq_lengths": [',
+                        _joined(batch.sequences, int(self.rules.max_length or 0) + 1),
+                    ]
+                lines = pc.binary_join_element_wise(*fields, '], "source": ', self._sources(part), "}\n", "")
+                _, offsets, text = lines.buffers()
+                file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
+
+    def finish(self, parts: int) -> None:
+        with self._part(0).rename(self.folder / f"{self.split.name}.jsonl").open("ab") as file:
+            for path in map(self._part, range(1, parts)):
+                with path.open("rb") as part:
+                    shutil.copyfileobj(part, file, _SCAN_BYTES)
+                path.unlink()
+
+    def _part(self, number: int) -> Path:
+        return self.folder / f"{self.split.name}.{number}.part"
+
+    def _sources(self, examples: range) -> pa.Array:
+        """A pack of rows from several sources names them all, with commas between."""
+        index = self.split.index
+        pieces = index.pieces_of(examples.start, examples.stop)
+        files = (pieces[example]["file"].tolist() for example in range(len(pieces)))
+        return pa.array(
+            json.dumps(",".join(dict.fromkeys(index.files[file][0] for file in own))) for own in files
+        )
+
+
+@cache
+def _numerals(count: int) -> pa.Array:
+    return pa.array(np.arange(count)).cast(pa.string())
+
+
+def _joined(rows: Ragged, below: int) -> pa.Array:
+    """[[1, 2], [3]] -> ["1, 2", "3"], without leaving Arrow."""
+    return pc.binary_join(
+        pa.ListArray.from_arrays(rows.offsets.astype(np.int32), _numerals(below).take(rows.values)), ", "
+    )
+
+
+class Reader(BaseReader):
+    def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
+        self._path = folder / f"{split}.jsonl"
+        self._text = map_array(self._path, np.uint8)
+        blocks = range(0, len(self._text), _SCAN_BYTES)
+        ends = [
+            np.flatnonzero(self._text[start : start + _SCAN_BYTES] == ord("\n")) + start + 1
+            for start in blocks
+        ]
+        self._lines = np.concatenate([[0], *ends])
+        if self._lines[-1] != len(self._text):
+            raise Damaged(f"{self._path} ends in the middle of line {len(self._lines)}.")
+
+    def __len__(self) -> int:
+        return len(self._lines) - 1
+
+    def read(self, start: int, stop: int) -> Batch:
+        text = self._text[self._lines[start] : self._lines[stop]]
+        options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        try:
+            table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(text)), options)
+            lists = {
+                name: Ragged.from_arrow(table[name].combine_chunks().cast(pa.list_(pa.int32())))
+                for name in table.column_names
+                if name in ("token_ids", "loss_mask", "seq_lengths")
+            }
+            mask = lists["loss_mask"].values.astype(np.uint8) if "loss_mask" in lists else None
+            return Batch(lists["token_ids"], mask, lists.get("seq_lengths"))
+        except (pa.ArrowException, KeyError) as error:
+            raise Damaged(
+                f"{self._path}: lines {start + 1} to {stop} are not all rows of `token_ids` ({error})."
+            ) from None

@@ -1,0 +1,80 @@
+"""Megatron's MMIDIDX: a sequence for each example. A mask and pack boundaries are further pairs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, write_at
+from sft_assets.formats.mmididx import Pair, write_index
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.plan import Batch
+from sft_assets.mixing.rules import Rules
+
+UINT16_BELOW = 65_500
+
+
+class Writer(BaseWriter):
+    @staticmethod
+    def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
+        return tokens * (5 if rules.masked else 2 if rules.vocab_size < UINT16_BELOW else 4)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Chat is always int32, which Nemotron's SFT tools assume."""
+        return np.dtype("<u2" if self.rules.vocab_size < UINT16_BELOW and not self.rules.masked else "<i4")
+
+    def path(self, suffix: str) -> Path:
+        return self.folder / f"{self.split.name}.{suffix}"
+
+    def begin(self) -> None:
+        index = self.split.index
+        write_index(self.path("idx"), index.token_offsets, self.dtype)
+        self.path("bin").touch()
+        if self.rules.masked:
+            write_index(self.path("mask.idx"), index.token_offsets, np.uint8)
+            self.path("mask.bin").touch()
+        if self.rules.packed:
+            write_index(self.path("seq_lengths.idx"), index.starts["piece"], "<i4")
+            self.path("seq_lengths.bin").write_bytes(index.pieces["length"].astype("<i4").data)
+
+    def write(self, number: int, examples: range) -> None:
+        for part, batch in self.split.batches(examples):
+            offset = int(self.split.index.token_offsets[part.start])
+            write_at(
+                self.path("bin"),
+                offset * self.dtype.itemsize,
+                batch.ids.values.astype(self.dtype, copy=False),
+            )
+            if batch.mask is not None:
+                write_at(self.path("mask.bin"), offset, batch.mask)
+
+
+class Reader(BaseReader):
+    def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
+        def optional(name: str) -> Pair | None:
+            prefix = folder / f"{split}.{name}"
+            if not Path(f"{prefix}.idx").exists() and not Path(f"{prefix}.bin").exists():
+                return None
+            if len(pair := Pair(prefix)) != len(self.ids):
+                raise Damaged(
+                    f"{pair.index_path} has {len(pair):,} sequences, but {split}.idx has {len(self.ids):,}."
+                )
+            return pair
+
+        self.ids = Pair(folder / split)
+        self.mask, self.sequences = optional("mask"), optional("seq_lengths")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def read(self, start: int, stop: int) -> Batch:
+        ids, mask = self.ids.read(start, stop), None
+        if self.mask is not None:
+            masks = self.mask.read(start, stop)
+            if not np.array_equal(masks.offsets, ids.offsets):
+                example = start + (masks.lengths != ids.lengths).argmax()
+                raise Damaged(
+                    f"{self.mask.index_path}: the mask of sequence {example} has another length than its ids."
+                )
+            mask = masks.values
+        return Batch(ids, mask, None if self.sequences is None else self.sequences.read(start, stop))

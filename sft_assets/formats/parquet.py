@@ -1,0 +1,59 @@
+"""Parquet as TRL, axolotl and fms-hf-tuning take it: unpadded `input_ids`, `attention_mask` and `labels`."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from sft_assets.formats.base import BaseReader, Damaged, ShardedWriter
+from sft_assets.formats.parquet_shards import ShardFolder, lists, split_folder, write_shard
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.plan import Batch
+from sft_assets.mixing.rules import Rules
+from sft_assets.ragged import Ragged
+
+IGNORED = -100
+
+
+class Writer(ShardedWriter):
+    @staticmethod
+    def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
+        return tokens * 3  # compressed
+
+    def write(self, number: int, examples: range) -> None:
+        tables = (_table(batch) for _, batch in self.split.batches(examples))
+        write_shard(split_folder(self.folder, self.split.name), number, tables)
+
+
+def _table(batch: Batch) -> pa.Table:
+    ids, offsets = batch.ids.values, batch.ids.offsets
+    columns = {
+        "input_ids": lists(ids, offsets, np.int32),
+        "attention_mask": lists(np.ones(len(ids), np.int8), offsets, np.int8),
+        "labels": lists(ids if batch.mask is None else np.where(batch.mask, ids, IGNORED), offsets, np.int32),
+    }
+    if batch.sequences is not None:
+        columns["seq_lengths"] = lists(batch.sequences.values, batch.sequences.offsets, np.int32)
+    return pa.table(columns)
+
+
+class Reader(BaseReader):
+    def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
+        self._folder = split_folder(folder, split)
+        self._shards = ShardFolder(self._folder)
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def read(self, start: int, stop: int) -> Batch:
+        arrays = self._shards.read(start, stop)
+        if missing := {"input_ids", "labels"} - arrays.keys():
+            raise Damaged(f"{self._folder} has no column `{min(missing)}`.")
+        ids, labels = Ragged.from_arrow(arrays["input_ids"]), Ragged.from_arrow(arrays["labels"])
+        trained = labels.values != IGNORED
+        if not np.array_equal(ids.offsets, labels.offsets) or ((labels.values != ids.values) & trained).any():
+            raise Damaged(
+                f"{self._folder}: between examples {start} and {stop}, a label is neither its id nor {IGNORED}."
+            )
+        sequences = Ragged.from_arrow(arrays["seq_lengths"]) if "seq_lengths" in arrays else None
+        return Batch(ids, trained.view(np.uint8), sequences)

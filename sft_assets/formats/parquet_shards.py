@@ -1,0 +1,73 @@
+"""A folder of Parquet shards, as the `parquet` and `megatron_bridge` formats both keep."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sft_assets.formats.base import Damaged
+from sft_assets.ragged import offsets_of
+
+_FOLDERS = {"train": "train_dataset", "val": "validation_dataset"}
+
+
+def split_folder(folder: Path, split: str) -> Path:
+    return folder / _FOLDERS.get(split, split)
+
+
+def write_shard(folder: Path, number: int, tables: Iterable[pa.Table]) -> None:
+    """A row group for each table."""
+    folder.mkdir(exist_ok=True)
+    first = next(tables := iter(tables))
+    path = folder / f"ds_{number:05d}.parquet"
+    with pq.ParquetWriter(
+        path,
+        first.schema,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=False,
+        write_statistics=False,
+    ) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def lists(values: np.ndarray, offsets: np.ndarray, dtype: type) -> pa.Array:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(dtype, copy=False))
+
+
+class ShardFolder:
+    def __init__(self, folder: Path) -> None:
+        self._groups: list[tuple[Path, pq.FileMetaData, int]] = []
+        for path in sorted(folder.glob("*.parquet")):
+            try:
+                metadata = pq.read_metadata(path)
+            except (pa.ArrowException, OSError) as error:
+                raise Damaged(f"{path} can't be read as Parquet: {error}") from None
+            self._groups += [(path, metadata, group) for group in range(metadata.num_row_groups)]
+        if not self._groups:
+            raise Damaged(f"{folder} has no Parquet shards.")
+        self._starts = offsets_of([metadata.row_group(group).num_rows for _, metadata, group in self._groups])
+        self._group = lru_cache(4)(self._read_group)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, start: int, stop: int) -> dict[str, pa.Array]:
+        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
+        table = pa.concat_tables(map(self._group, range(first, last + 1))).slice(
+            start - self._starts[first], stop - start
+        )
+        return {name: table[name].combine_chunks() for name in table.column_names}
+
+    def _read_group(self, number: int) -> pa.Table:
+        path, metadata, group = self._groups[number]
+        try:
+            with pq.ParquetFile(path, metadata=metadata) as file:
+                return file.read_row_group(group, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise Damaged(f"{path} can't be read as Parquet: {error}") from None

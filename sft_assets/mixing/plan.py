@@ -1,0 +1,132 @@
+"""A plan on disk, and the tokens of its examples, gathered from the shards on demand."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from sft_assets.mixing.catalog import Catalog, Entry
+from sft_assets.mixing.index import ExampleIndex
+from sft_assets.mixing.rules import Rules
+from sft_assets.mixing.summary import Account, Contribution, SplitSummary
+from sft_assets.ragged import Ragged
+from sft_assets.segments import loss_mask
+from sft_assets.storage.atomic import load_record
+from sft_assets.storage.fingerprint import Seal
+
+# Where a piece's tokens are: beside each piece of the index. `start` counts a document's BOS.
+PLACE = np.dtype([("shard", "<u4"), ("entry", "<u4"), ("start", "<u4")])
+BATCH_TOKENS = 1 << 21
+
+
+class PlanRecord(msgspec.Struct, frozen=True):
+    fingerprint: str
+    rules: Rules
+    splits: dict[str, SplitSummary]  # those that have examples
+    accounts: dict[str, Account]
+    contributions: dict[str, Contribution]
+    shards: list[Entry]
+    files: dict[str, Seal]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive examples, as a format writes them and as it reads them back."""
+
+    ids: Ragged
+    mask: np.ndarray | None = None  # uint8, beside `ids.values`; None if everything is trained
+    sequences: Ragged | None = None  # the lengths of the conversations in each example, if they are packed
+
+    @property
+    def full_mask(self) -> np.ndarray:
+        return np.ones(len(self.ids.values), np.uint8) if self.mask is None else self.mask
+
+    @property
+    def full_sequences(self) -> Ragged:
+        return (
+            Ragged(self.ids.lengths, np.arange(len(self.ids) + 1))
+            if self.sequences is None
+            else self.sequences
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    shard_folder: Path
+    record: PlanRecord
+
+    @classmethod
+    def load(cls, folder: Path, shard_folder: Path) -> "Plan | None":
+        record = load_record(folder / "plan.json", PlanRecord)
+        return record and cls(folder, shard_folder, record)
+
+    def is_intact(self) -> bool:
+        return all(seal.holds(self.folder / name) for name, seal in self.record.files.items())
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.shard_folder, self.record.shards, [])
+
+    def split(self, name: str) -> "Split":
+        return Split(self, name)
+
+
+class Split:
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.name = name
+        self.rules = plan.record.rules
+        self.index = ExampleIndex(plan.folder / "index", name)
+        self.places = np.load(plan.folder / f"{name}.places.npy", mmap_mode="r").view(np.ndarray)
+        self._catalog = plan.catalog
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def batches(self, examples: range) -> Iterator[tuple[range, Batch]]:
+        for part in cut_by_tokens(self.index.token_offsets, examples, BATCH_TOKENS):
+            yield part, self.batch(part.start, part.stop)
+
+    def batch(self, start: int, stop: int) -> Batch:
+        pieces = self.index.pieces_of(start, stop)
+        first = self.index.starts["piece"][start]
+        offsets = self.index.token_offsets[start : stop + 1]
+        ids = np.concatenate(
+            self._slices(self.places[first : first + len(pieces.values)], pieces.values["length"]),
+            dtype=np.int32,
+            casting="unsafe",
+        )
+        return Batch(
+            Ragged(ids, offsets - offsets[0]),
+            loss_mask(self.index.segments_of(start, stop).values) if self.rules.masked else None,
+            Ragged(pieces.values["length"].astype(np.int32), pieces.offsets) if self.rules.packed else None,
+        )
+
+    def _slices(self, places: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+        """Views of the shards, with each document's BOS and EOS where the piece reaches them."""
+        prefix, suffix = np.array(self.rules.prefix, np.int32), np.array(self.rules.suffix, np.int32)
+        slices = []
+        for (shard, entry, start), length in zip(places.tolist(), lengths.tolist(), strict=True):
+            ids = self._catalog.shard(shard).ids[entry]
+            for part in (ids,) if self._catalog.entries[shard].is_chat else (prefix, ids, suffix):
+                if length and start < len(part):
+                    slices.append(part[start : start + length])
+                    length -= len(slices[-1])
+                start = max(start - len(part), 0)
+        return slices or [prefix[:0]]
+
+
+def cut_by_tokens(token_offsets: np.ndarray, examples: range, tokens: int) -> list[range]:
+    """Runs of examples with about this many tokens each."""
+    first, last = int(token_offsets[examples.start]), int(token_offsets[examples.stop])
+    # `bisect` and not `searchsorted`, which would copy this strided view of a mapped file.
+    cuts = {
+        bisect_left(token_offsets, target, examples.start, examples.stop)
+        for target in range(first + tokens, last, tokens)
+    }
+    return [range(start, stop) for start, stop in pairwise(sorted({examples.start, *cuts, examples.stop}))]

@@ -1,0 +1,27 @@
+"""Stage: freeze the tokenizer into the root."""
+
+import logging
+
+from sft_assets.pipeline.project import Project
+from sft_assets.storage.atomic import new_folder
+from sft_assets.tokenizer.freeze import freeze, inputs_fingerprint
+from sft_assets.tokenizer.frozen import TokenizerInfo, load_info
+
+log = logging.getLogger(__name__)
+
+
+def frozen_tokenizer(project: Project) -> TokenizerInfo | None:
+    """The root's tokenizer, if it is the one that the recipe asks for."""
+    info = load_info(project.root.tokenizer)
+    return info if info and info.inputs_fingerprint == inputs_fingerprint(project.recipe.tokenizer) else None
+
+
+def freeze_tokenizer(project: Project) -> TokenizerInfo:
+    with project.writing():
+        if info := frozen_tokenizer(project):
+            return info
+        log.info("tokenizer: loading %s", project.recipe.tokenizer.name)
+        tokenizer = freeze(project.recipe.tokenizer)
+        with new_folder(project.root.tokenizer, project.root.scratch) as folder:
+            tokenizer.save(folder)
+        return tokenizer.info
