@@ -11,8 +11,6 @@ from sft_assets.recipe.load import load_recipe
 if path := os.environ.get("SFT_ASSETS_RECIPE"):
     recipe = load_recipe(path)
 else:
-    recipe = load_recipe(Path(__file__).with_name("example")).model_copy(
-        update={"root": str(Path.cwd() / "out")}
-    )
+    recipe = load_recipe(Path(__file__).with_name("example")).model_copy(update={"root": str(Path.cwd() / "out")})
 
 defs = dg.Definitions.merge(build_definitions(recipe), dg.Definitions(executor=dg.in_process_executor))

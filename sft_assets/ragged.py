@@ -67,9 +67,7 @@ class Ragged:
     def replace(self, rows: dict[int, np.ndarray]) -> "Ragged":
         if not rows:
             return self
-        return Ragged.from_rows(
-            [rows[i] if i in rows else self[i] for i in range(len(self))], self.values.dtype
-        )
+        return Ragged.from_rows([rows[i] if i in rows else self[i] for i in range(len(self))], self.values.dtype)
 
     def sums(self) -> np.ndarray:
         return np.diff(offsets_of(self.values)[self.offsets])

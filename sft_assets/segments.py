@@ -52,9 +52,7 @@ def in_answer(segments: np.ndarray) -> np.ndarray:
     return segments["kind"] >= Kind.assistant
 
 
-def apply_policy(
-    rows: Ragged, train_on: Iterable[str] = DEFAULT_TRAIN_ON, last_turn_only: bool = False
-) -> Ragged:
+def apply_policy(rows: Ragged, train_on: Iterable[str] = DEFAULT_TRAIN_ON, last_turn_only: bool = False) -> Ragged:
     """The same segments, with `trained` true on just those that the loss covers."""
     segments = rows.values.copy()
     kinds = [Kind[name] for name in train_on]

@@ -21,9 +21,7 @@ def encode_literal_parts(labelled: LabelledText, encoder: TextEncoder) -> Encode
             if not part.isascii():
                 part.encode()
     except UnicodeEncodeError as error:
-        raise RowRejected(
-            "bad_encoding", f"the text has half a surrogate pair at character {error.start}"
-        ) from None
+        raise RowRejected("bad_encoding", f"the text has half a surrogate pair at character {error.start}") from None
     return {
         index: encoder.reference.encode_literal(labelled.parts[index], controls)
         for index, controls in labelled.controls.items()
@@ -36,16 +34,8 @@ def align(batch: list[LabelledText], literal: list[Encoded], encoder: TextEncode
     first_part = offsets_of([len(labelled.parts) for labelled in batch])
     ids, stops = encoder.encode_aligned(parts)
     starts = offsets_of([len(part) for part in parts])
-    redone = {
-        int(first_part[row]) + index: pair
-        for row, pairs in enumerate(literal)
-        for index, pair in pairs.items()
-    }
-    stops = (
-        Ragged(stops, ids.offsets)
-        .replace({part: pair[1] + starts[part] for part, pair in redone.items()})
-        .values
-    )
+    redone = {int(first_part[row]) + index: pair for row, pairs in enumerate(literal) for index, pair in pairs.items()}
+    stops = Ragged(stops, ids.offsets).replace({part: pair[1] + starts[part] for part, pair in redone.items()}).values
     ids = ids.replace({part: pair[0] for part, pair in redone.items()})
     ids = Ragged(ids.values, ids.offsets[first_part])
 

@@ -62,9 +62,7 @@ class ChatEncoder:
         tokenizer_keys = {key: keys.pop(key) for key in TokenizerSpec.model_fields if key in keys}
         try:
             options = ChatOptions(**keys)
-            spec = TokenizerSpec(
-                name=os.fspath(name), chat_template=os.fspath(chat_template), **tokenizer_keys
-            )
+            spec = TokenizerSpec(name=os.fspath(name), chat_template=os.fspath(chat_template), **tokenizer_keys)
         except ValidationError as error:
             raise UserError(explain(error, "ChatEncoder")) from None
         tokenizer = freeze(spec)
@@ -107,9 +105,7 @@ class ChatEncoder:
                 notes.update(found)
         ids, segments = align(batch, literal, self._text)
         for index, conversation in enumerate(conversations):
-            if context := [
-                turn for turn, message in enumerate(conversation.messages) if not message.trainable
-            ]:
+            if context := [turn for turn, message in enumerate(conversation.messages) if not message.trainable]:
                 segments[index]["trained"][np.isin(segments[index]["turn"], context)] = False
         return EncodedRows(ids, segments, owners, rejected, notes)
 
@@ -120,9 +116,7 @@ class ChatEncoder:
         if self._options.reasoning != "template":
             messages = [self._with_reasoning_moved(message) for message in messages]
             conversation = replace(conversation, messages=messages)
-        answers = [
-            turn for turn, message in enumerate(messages) if message.role == "assistant" and message.trainable
-        ]
+        answers = [turn for turn, message in enumerate(messages) if message.role == "assistant" and message.trainable]
         if not answers:
             if any(message.role == "assistant" for message in messages):
                 raise RowRejected("nothing_to_train", "every answer has `weight: 0` or `loss: false`")
@@ -138,9 +132,7 @@ class ChatEncoder:
         if message.role != "assistant":
             return message
         if self._options.reasoning == "inline":
-            content = (
-                think_block(message.reasoning) + message.content if message.reasoning else message.content
-            )
+            content = think_block(message.reasoning) + message.content if message.reasoning else message.content
         else:
             answer = split_reasoning(message.content)[3]
             content = answer if answer == message.content else answer.lstrip()
@@ -185,6 +177,4 @@ class ChatEncoder:
 
 
 def _is_blank(message: Message) -> bool:
-    return not (
-        message.tool_calls or message.function_calls or message.content.strip() or message.reasoning.strip()
-    )
+    return not (message.tool_calls or message.function_calls or message.content.strip() or message.reasoning.strip())

@@ -16,11 +16,7 @@ _ASK_AGAIN, _ANSWER_AGAIN = Message("user", "pU2p"), Message("assistant", "pA2p"
 _THOUGHT = Message("assistant", "pA1p", reasoning="pR1p")
 _ID = "call00001"
 _RESULT = Message("tool", "pT1p", extra={"name": "pF1p", "tool_call_id": _ID})
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"pK1p": {"type": "string", "description": "d"}},
-    "required": ["pK1p"],
-}
+_PARAMETERS = {"type": "object", "properties": {"pK1p": {"type": "string", "description": "d"}}, "required": ["pK1p"]}
 _FUNCTION = {"name": "pF1p", "description": "pD1p", "parameters": _PARAMETERS}
 _TOOLS: list[dict[str, Any]] = [{"type": "function", "function": _FUNCTION}]
 
@@ -51,9 +47,7 @@ def learn_habits(template: Template, special_tokens: re.Pattern[str]) -> Habits:
     try:
         template.render(to_variables(Conversation([_ASK, _ANSWER]), notation, NoMarks()))
     except RowRejected as error:
-        raise UserError(
-            f"tokenizer.chat_template can't render a question and its answer: {error.detail}"
-        ) from None
+        raise UserError(f"tokenizer.chat_template can't render a question and its answer: {error.detail}") from None
     if probe.between("pU1p", "pA1p", _ASK, _ANSWER) is None:
         raise UserError("tokenizer.chat_template doesn't render a question and then its answer.")
 
@@ -84,13 +78,7 @@ class _Probe:
     def between(self, first: str, second: str | None, *messages: Message, **variables: Any) -> str | None:
         """What the template writes between two probe words, or after the first."""
         _, found, rest = self.render(*messages, **variables).rpartition(first)
-        return (
-            None
-            if not found or (second and second not in rest)
-            else rest.partition(second)[0]
-            if second
-            else rest
-        )
+        return None if not found or (second and second not in rest) else rest.partition(second)[0] if second else rest
 
 
 def _learn_notation(template: Template) -> Notation:
@@ -102,9 +90,7 @@ def _learn_notation(template: Template) -> Notation:
         as_object = render(_ASK, _CALL, empty_content=empty_content)
         as_string = render(_ASK, _STRING_CALL, empty_content=empty_content, reads_string_arguments=True)
         # A template that prints an object as Python does wants the JSON as a string.
-        reads_object = "pV1p" in as_object and not (
-            "{'pK1p': 'pV1p'}" in as_object and '{"pK1p": "pV1p"}' in as_string
-        )
+        reads_object = "pV1p" in as_object and not ("{'pK1p': 'pV1p'}" in as_object and '{"pK1p": "pV1p"}' in as_string)
         if reads_object or "pV1p" in as_string:
             break
     notation = Notation(
@@ -113,21 +99,17 @@ def _learn_notation(template: Template) -> Notation:
         reads_string_arguments=as_string == as_object or not reads_object,
         empty_content=empty_content if "pV1p" in as_object + as_string else "",
         reads_tools="pD1p" in render(_ASK, _ANSWER, tools=_TOOLS),
-        reads_functions="pD1p"
-        in render(Message("system", "s", functions="pD1p"), _ASK, reads_functions=True),
+        reads_functions="pD1p" in render(Message("system", "s", functions="pD1p"), _ASK, reads_functions=True),
         reads_function_calls="pF1p()"
         in render(_ASK, Message("assistant", function_calls="pF1p()"), reads_function_calls=True),
         knows_developer=bool(re.search("""["']developer["']""", template.source)),
     )
     roles = ("environment", "tool") if notation.reads_function_calls else ("tool", "ipython", "observation")
-    tool_role = next(
-        (role for role in roles if "pT1p" in render(_ASK, _CALL, _RESULT, tool_role=role)), "tool"
-    )
+    tool_role = next((role for role in roles if "pT1p" in render(_ASK, _CALL, _RESULT, tool_role=role)), "tool")
     return replace(
         notation,
         tool_role=tool_role,
-        wraps_results="<tool_response>"
-        in render(_ASK, _CALL, _RESULT, tool_role=tool_role).partition("pV1p")[2],
+        wraps_results="<tool_response>" in render(_ASK, _CALL, _RESULT, tool_role=tool_role).partition("pV1p")[2],
         needs_tool_envelope="pD1p" not in render(_ASK, _ANSWER, tools=[_FUNCTION]),
     )
 
@@ -153,9 +135,7 @@ def _learn_header(probe: _Probe, marker: re.Pattern[str]) -> str:
     return _from_last_marker(opening, marker)
 
 
-def _learn_stops(
-    probe: _Probe, marker: re.Pattern[str], header: str
-) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
     def ending(word: str, *messages: Message) -> str:
         """What follows the last message, less a generation prompt that is there unasked."""
         text = probe.between(word, None, *messages) or ""
@@ -175,13 +155,9 @@ def _learn_stops(
     call_stops = []
     if not any(stop in call_middle for stop in stops):
         shared = _common_start([call_middle, call_last], marker)
-        call_stops = (
-            marker.findall(shared)[-1:] if ends_last_turn else marker.findall(call_middle[len(shared) :])[:1]
-        )
+        call_stops = marker.findall(shared)[-1:] if ends_last_turn else marker.findall(call_middle[len(shared) :])[:1]
     # Some templates close a turn properly only after a second call.
-    if any(
-        stop in ending("pV1p", _ASK, Message("assistant", tool_calls=_CALL.tool_calls * 2)) for stop in stops
-    ):
+    if any(stop in ending("pV1p", _ASK, Message("assistant", tool_calls=_CALL.tool_calls * 2)) for stop in stops):
         return tuple(stops), tuple(call_stops), ends_last_turn
     return (*stops, *call_stops), (), ends_last_turn
 

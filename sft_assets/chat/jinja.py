@@ -41,9 +41,7 @@ class JinjaLabeller:
             *self.habits.weak_stops,
         )
         self._control_text = re.compile(
-            "|".join(
-                [reference.special_pattern.pattern, *(re.escape(text) for text in markers if len(text) > 1)]
-            )
+            "|".join([reference.special_pattern.pattern, *(re.escape(text) for text in markers if len(text) > 1)])
         )
         self._frames: dict[Any, _Frame | None] = {}
 
@@ -59,22 +57,16 @@ class JinjaLabeller:
         if found is None or found[0] != text:
             found = marks.find(self._template.render(marked))
         if found is None or found[0] != text:
-            raise RowRejected(
-                "unplaced", "the template rewrites the text of a message, so it can't be located"
-            )
+            raise RowRejected("unplaced", "the template rewrites the text of a message, so it can't be located")
         anchors = found[1]
         layout = locate(hide(text, anchors), anchors, marks.fields, _roles(conversation), self.habits)
         controls = real_controls(text, [anchor[:2] for anchor in anchors], self._reference.special_pattern)
         lengths = [stop - start for start, stop in pairwise([0, *layout.stops])]
-        return LabelledText(
-            [text], lengths, layout.labels, {} if controls is None else {0: controls}, layout.notes
-        )
+        return LabelledText([text], lengths, layout.labels, {} if controls is None else {0: controls}, layout.notes)
 
     def _fill_frame(self, conversation: Conversation, variables: dict[str, Any]) -> LabelledText | None:
         """The shortcut for plain chats. None wherever it doesn't apply, or doesn't give the rendered text."""
-        if len(variables) > 1 or any(
-            message.tool_calls or message.extra for message in conversation.messages
-        ):
+        if len(variables) > 1 or any(message.tool_calls or message.extra for message in conversation.messages):
             return None
         marks = Marks(self._control_text, keep_text=False)
         skeleton = to_variables(conversation, self.habits.notation, marks)
@@ -101,9 +93,7 @@ class JinjaLabeller:
         except RowRejected:
             return None
         slots = {(start, stop): field for start, stop, field in anchors}
-        return _Frame(
-            [slots.get(span, text[span[0] : span[1]]) for span in pairwise([0, *layout.stops])], layout
-        )
+        return _Frame([slots.get(span, text[span[0] : span[1]]) for span in pairwise([0, *layout.stops])], layout)
 
 
 def _roles(conversation: Conversation) -> list[str]:

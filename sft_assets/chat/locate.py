@@ -37,13 +37,9 @@ class Layout(NamedTuple):
     notes: tuple[str, ...]
 
 
-def locate(
-    text: str, anchors: list[Anchor], fields: list[Field], roles: Sequence[str], habits: Habits
-) -> Layout:
+def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequence[str], habits: Habits) -> Layout:
     """`text` is the rendering with the user's part hidden."""
-    first = {
-        anchor.field: anchor for anchor in reversed(anchors)
-    }  # a call's name may come again, in its result
+    first = {anchor.field: anchor for anchor in reversed(anchors)}  # a call's name may come again, in its result
     notes = _account_for_missing([field for index, field in enumerate(fields) if index not in first], roles)
     found = sorted(
         Stretch(anchor.start, anchor.stop, fields[index].turn, fields[index].kind)
@@ -59,9 +55,7 @@ def locate(
             continue
         # Gemma 4 writes the text of an answer after the results of its calls, and runs on into the next.
         runs_on, resumed = resumed, turn < latest
-        header = (
-            habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
-        )
+        header = habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
         limit = own[0].start if own else starts[bisect_left(starts, cursor)]
         start = (
             cursor
@@ -80,9 +74,7 @@ def locate(
         else:
             raise _unplaced(turn, "the template gives it no end")
         stretches += _inside_answer(text, start, stop, turn, own, habits)
-    stops, labels = _cover(
-        sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text)
-    )
+    stops, labels = _cover(sorted(stretch for stretch in stretches if stretch.stop > stretch.start), len(text))
     return Layout(stops, labels, tuple(sorted(notes)))
 
 

@@ -32,9 +32,7 @@ class Notation:
 
 
 def to_variables(conversation: Conversation, notation: Notation, marks: NoMarks) -> dict[str, Any]:
-    messages = [
-        _message(message, turn, notation, marks) for turn, message in enumerate(conversation.messages)
-    ]
+    messages = [_message(message, turn, notation, marks) for turn, message in enumerate(conversation.messages)]
     variables: dict[str, Any] = {"messages": messages}
     tools = conversation.tools
     if arguments := conversation.template_args:
@@ -47,9 +45,7 @@ def to_variables(conversation: Conversation, notation: Notation, marks: NoMarks)
             tools = tools + read_tools(message.functions)
     if tools and notation.reads_functions and not notation.reads_tools:
         listed = json.dumps(tools, ensure_ascii=False)
-        messages[0]["functions"] = messages[0].get("functions", "") + marks.text(
-            listed, 0, Kind.markup, "tools"
-        )
+        messages[0]["functions"] = messages[0].get("functions", "") + marks.text(listed, 0, Kind.markup, "tools")
     elif tools:
         variables["tools"] = [_tool(tool, notation, marks) for tool in tools]
     return variables
@@ -68,17 +64,8 @@ def _message(message: Message, turn: int, notation: Notation, marks: NoMarks) ->
     else:
         if role == "tool":
             fields["role"] = notation.tool_role
-            if (
-                notation.wraps_results
-                and content.startswith("<tool_response>")
-                and "</tool_response>" in content[-20:]
-            ):
-                content = (
-                    content.removeprefix("<tool_response>")
-                    .rstrip()
-                    .removesuffix("</tool_response>")
-                    .strip("\n")
-                )
+            if notation.wraps_results and content.startswith("<tool_response>") and "</tool_response>" in content[-20:]:
+                content = content.removeprefix("<tool_response>").rstrip().removesuffix("</tool_response>").strip("\n")
         elif message.developer and notation.knows_developer:
             fields["role"] = "developer"
         fields["content"] = marks.text(content, turn, KIND_OF_ROLE[role], "message")
@@ -105,19 +92,13 @@ def _call(call: ToolCall, turn: int, notation: Notation, marks: NoMarks) -> dict
         arguments = arguments_of(call)
     envelope = marks.data({key: value for key, value in call.envelope.items() if key != "function"})
     function = dict.fromkeys(key for key in call.envelope.get("function", ()) if key in ("name", "arguments"))
-    function |= {
-        "name": marks.text(call.name, turn, Kind.tool_call, "tool_call"),
-        "arguments": marks.data(arguments),
-    }
+    function |= {"name": marks.text(call.name, turn, Kind.tool_call, "tool_call"), "arguments": marks.data(arguments)}
     return {**call.envelope, "type": "function", **envelope, "function": function}
 
 
 def _tool(tool: dict[str, Any], notation: Notation, marks: NoMarks) -> dict[str, Any]:
     if isinstance(tool.get("function"), dict):
-        return {
-            key: _named(value, marks) if key == "function" else marks.data(value)
-            for key, value in tool.items()
-        }
+        return {key: _named(value, marks) if key == "function" else marks.data(value) for key, value in tool.items()}
     function = _named(tool, marks)
     return {"type": "function", "function": function} if notation.needs_tool_envelope else function
 
@@ -137,7 +118,6 @@ def _argument(key: str, value: Any, marks: NoMarks) -> Any:
         return marks.text(value, 0, Kind.markup, "message")
     if key in ("xml_tools", "python_tools") and isinstance(value, list):
         return [
-            marks.text(tool, 0, Kind.markup, "tools") if isinstance(tool, str) else marks.data(tool)
-            for tool in value
+            marks.text(tool, 0, Kind.markup, "tools") if isinstance(tool, str) else marks.data(tool) for tool in value
         ]
     return marks.data(value)

@@ -50,15 +50,9 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 def _tojson(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 _GLOBALS: dict[str, Any] = {
@@ -72,9 +66,7 @@ class Template:
         """`constants` are the special tokens and the source's template arguments."""
         self.source = source
         self._constants = {"tools": None, "documents": None, "add_generation_prompt": False, **constants}
-        sandbox = _Sandbox(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
-        )
+        sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols])
         sandbox.filters["tojson"] = _tojson
         try:
             self._reference = sandbox.from_string(source, globals=_GLOBALS)

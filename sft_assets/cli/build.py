@@ -57,9 +57,7 @@ def _select(project: Project, sources: list[str], datasets: list[str]) -> tuple[
         return list(project.partitions), list(project.sources_of)
     for name in datasets:
         if name not in project.sources_of:
-            raise UserError(
-                f"--dataset: the recipe has no dataset `{name}`. {suggest(name, project.sources_of)}"
-            )
+            raise UserError(f"--dataset: the recipe has no dataset `{name}`. {suggest(name, project.sources_of)}")
     keys = {
         *match_keys(sources, project.partitions, "--source"),
         *(key for name in datasets for key in project.sources_of[name]),
@@ -85,29 +83,20 @@ def _show_dataset(project: Project, manifest: Manifest) -> None:
         share = manifest.mix[key]
         ratio = f"{share.trained_tokens / share.tokens:.3f}" if share.tokens and share.kind == "chat" else "-"
         rows.append(
-            (
-                key,
-                account.read,
-                account.written,
-                account.unused,
-                sum(account.rejected.values()),
-                share.tokens,
-                ratio,
-            )
+            (key, account.read, account.written, account.unused, sum(account.rejected.values()), share.tokens, ratio)
         )
     console.show_table(["source", "read", "written", "unused", "rejected", "tokens", "mask ratio"], rows)
     for name, split in manifest.splits.items():
         ratio = f", mask ratio {split.trained_tokens / split.tokens:.3f}" if manifest.masked else ""
-        say(
-            f"{name}: {split.examples:,} {'packs' if manifest.packed else 'examples'}, {split.tokens:,} tokens{ratio}"
-        )
+        say(f"{name}: {split.examples:,} {'packs' if manifest.packed else 'examples'}, {split.tokens:,} tokens{ratio}")
     if dropped := sum(share.dropped_tokens for share in manifest.mix.values()):
         say(f"left out: {dropped:,} tokens that did not fill a chunk")
     for reason, count, (first, *_) in first_rejections(manifest, project.root.published(manifest.dataset), 1)[
         :_MOST_REASONS
     ]:
         say(
-            f"rejected: {count:,} {reason}, such as {first['source']}, {first['file']}, row {first['row']}: {first['detail']}",
+            f"rejected: {count:,} {reason}, such as {first['source']}, {first['file']}, row {first['row']}: "
+            f"{first['detail']}",
             "yellow",
         )
     for warning in manifest.warnings:

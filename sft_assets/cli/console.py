@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import box
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from sft_assets.quality.charts import short
@@ -33,22 +32,28 @@ def show_warning(message: str) -> None:
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> None:
     """The first `left` columns are names; the others are figures."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for number, name in enumerate(header):
-        table.add_column(name, justify="left" if number < left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row))
-    out.print(table)
+    cells = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in (header, *rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        line = "  ".join(
+            cell + gap if column < left else gap + cell
+            for column, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+        )
+        say(line.rstrip(), "" if number else "dim")
 
 
 def show_passages(shown: Sequence[Passage]) -> None:
-    grid = Table.grid()
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
     for label, passage, text in marked_lines(shown):
         colour = COLOURS[passage.segment.kind]
-        grid.add_row(Text(label, colour), Text(text, f"bold {colour}" if passage.segment.trained else "dim"))
-    out.print(grid)
+        for line in Text(text).wrap(out, max(out.width - len(label), 20)):
+            out.print(
+                Text(label, colour) + Text(line.plain, f"bold {colour}" if passage.segment.trained else "dim"),
+                soft_wrap=True,
+            )
+            label = f"{label[0]:<{len(label) - 2}}│ "
 
 
 def size(count: float) -> str:

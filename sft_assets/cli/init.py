@@ -15,9 +15,7 @@ def write_example(folder: Path) -> None:
     try:
         for name in names:
             if (folder / name).exists() and (folder / name).read_bytes() != (EXAMPLE / name).read_bytes():
-                raise UserError(
-                    f"{folder / name} exists, and `init` overwrites nothing. Choose another folder."
-                )
+                raise UserError(f"{folder / name} exists, and `init` overwrites nothing. Choose another folder.")
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(EXAMPLE / name, folder / name)

@@ -17,16 +17,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Recipe = Annotated[
-    Path, typer.Argument(help="The recipe, or the folder of a recipe.yaml.", show_default=False)
-]
-Sources = Annotated[
-    list[str] | None, typer.Option("--source", "-s", help="Only this source or glob. Repeatable.")
-]
+Recipe = Annotated[Path, typer.Argument(help="The recipe, or the folder of a recipe.yaml.", show_default=False)]
+Sources = Annotated[list[str] | None, typer.Option("--source", "-s", help="Only this source or glob. Repeatable.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 DataPath = Annotated[
-    Path,
-    typer.Argument(help="A dataset's folder, one of its formats, or a file or prefix.", show_default=False),
+    Path, typer.Argument(help="A dataset's folder, one of its formats, or a file or prefix.", show_default=False)
 ]
 Tokenizer = Annotated[str | None, typer.Option(help="A Hub name or folder, for files from other tools.")]
 
@@ -43,9 +38,7 @@ def init(folder: Path) -> None:
 def preview(
     recipe: Recipe,
     source: Sources = None,
-    examples: Annotated[
-        int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")
-    ] = 2,
+    examples: Annotated[int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")] = 2,
 ) -> None:
     """Show each source's shape, masks and lengths, writing nothing."""
     from sft_assets.cli.preview import show_preview
@@ -58,8 +51,7 @@ def build(
     recipe: Recipe,
     source: Sources = None,
     dataset: Annotated[
-        list[str] | None,
-        typer.Option("--dataset", "-d", help="Only this dataset and its sources. Repeatable."),
+        list[str] | None, typer.Option("--dataset", "-d", help="Only this dataset and its sources. Repeatable.")
     ] = None,
     dry_run: DryRun = False,
 ) -> None:

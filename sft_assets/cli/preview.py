@@ -8,13 +8,7 @@ import numpy as np
 from sft_assets.cli import console
 from sft_assets.cli.console import say
 from sft_assets.errors import UserError
-from sft_assets.pipeline.preview import (
-    DatasetPreview,
-    SourcePreview,
-    load_encoder,
-    preview_dataset,
-    preview_source,
-)
+from sft_assets.pipeline.preview import DatasetPreview, SourcePreview, load_encoder, preview_dataset, preview_source
 from sft_assets.pipeline.project import Project
 from sft_assets.quality.charts import short
 from sft_assets.quality.notes import describe_notes
@@ -30,7 +24,8 @@ def show_preview(recipe: Path, sources: list[str], examples: int) -> None:
     keys = match_keys(sources or ["*"], project.partitions, "--source")
     encoder = load_encoder(project)
     say(
-        f"{encoder.info.name}: {encoder.info.vocab_size:,} tokens, encoded by {encoder.engine_name}. + marks what is trained."
+        f"{encoder.info.name}: {encoder.info.vocab_size:,} tokens, encoded by {encoder.engine_name}. + marks what "
+        "is trained."
     )
     for warning in encoder.info.warnings:
         console.show_warning(warning)
@@ -64,9 +59,7 @@ def _show_source(key: str, source: SourcePreview) -> None:
     if tally.examples:
         median, high = np.percentile(source.lengths, [50, 95])
         ratio = f"mask ratio {tally.mask_ratio:.3f}; " if raw.shape.kind == "chat" else ""
-        extent += (
-            f": {ratio}length median {median:,.0f}, 95% within {high:,.0f}, longest {source.lengths.max():,}"
-        )
+        extent += f": {ratio}length median {median:,.0f}, 95% within {high:,.0f}, longest {source.lengths.max():,}"
     say(extent)
     for reason, count in tally.rejected.items():
         first = tally.first_rejections[reason]
@@ -86,10 +79,7 @@ def _show_source(key: str, source: SourcePreview) -> None:
 def _show_dataset(name: str, dataset: DatasetPreview) -> None:
     say(f"\ndataset {name}", "bold")
     say(f"about {short(round(dataset.examples))} examples and {short(dataset.tokens)} tokens")
-    say(
-        "on disk, about: "
-        + ", ".join(f"{format} {console.size(size)}" for format, size in dataset.sizes.items())
-    )
+    say("on disk, about: " + ", ".join(f"{format} {console.size(size)}" for format, size in dataset.sizes.items()))
     if dataset.max_length:
         say(
             f"over max_length {dataset.max_length:,}: "

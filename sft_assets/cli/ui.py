@@ -33,15 +33,5 @@ def start_ui(recipe: Path, port: int) -> None:
     say(f"The Dagster UI is starting at http://{HOST}:{port}. Ctrl-C stops it.", "bold")
     # `dagster dev` gives SIGTERM the handler of SIGINT, which a shell's background job has as "ignore".
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    arguments = [
-        "dev",
-        "-m",
-        "sft_assets.definitions",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--log-level",
-        "warning",
-    ]
+    arguments = ["dev", "-m", "sft_assets.definitions", "--host", HOST, "--port", str(port), "--log-level", "warning"]
     os.execve(sys.executable, [sys.executable, "-W", "ignore", "-m", "dagster", *arguments], environment)

@@ -31,8 +31,5 @@ def definitions_of(project: Project) -> dg.Definitions:
         assets=assets,
         jobs=[job],
         schedules=[backfill_schedule(recipe, project.partitions)],
-        resources={
-            PROJECT: project_resource(recipe, project.partitions, project.progress),
-            **io_managers(formats),
-        },
+        resources={PROJECT: project_resource(recipe, project.partitions, project.progress), **io_managers(formats)},
     )

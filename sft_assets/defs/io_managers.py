@@ -39,9 +39,7 @@ class TokenShardIOManager(dg.IOManager):
         for key in filter(wanted.__contains__, self._project.partitions):
             if (index := stored_index(self._project, key)) is None:
                 raise dg.Failure(f"{key} has no tokens yet. Build it first.")
-            shards[key] = [
-                TokenShard.open(self._project.root.shards / shard.name) for _, shard in index.shards()
-            ]
+            shards[key] = [TokenShard.open(self._project.root.shards / shard.name) for _, shard in index.shards()]
         return shards
 
 
@@ -51,9 +49,7 @@ class FormatIOManager(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, output: Output) -> None:
         with reporting_to(context.log):
-            context.add_output_metadata(
-                metadata.of_output(output.plan.record, write_output(self._project, output))
-            )
+            context.add_output_metadata(metadata.of_output(output.plan.record, write_output(self._project, output)))
 
     def load_input(self, context: dg.InputContext) -> Dataset:
         """The training split, or the one that the input's `metadata={"split": ...}` names."""
@@ -69,8 +65,7 @@ class FormatIOManager(dg.IOManager):
 def io_managers(formats: set[str]) -> dict[str, dg.IOManagerDefinition]:
     def define(manager: type, *arguments: Any) -> dg.IOManagerDefinition:
         return dg.IOManagerDefinition(
-            lambda context: manager(getattr(context.resources, PROJECT), *arguments),
-            required_resource_keys={PROJECT},
+            lambda context: manager(getattr(context.resources, PROJECT), *arguments), required_resource_keys={PROJECT}
         )
 
     by_format = {io_manager_key(format): define(FormatIOManager, format) for format in sorted(formats)}

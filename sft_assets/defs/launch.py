@@ -26,9 +26,7 @@ class Outcome:
 def dagster_home(project: Project) -> Path:
     if chosen := os.environ.get("DAGSTER_HOME"):
         if not (Path(chosen).is_absolute() and Path(chosen).is_dir()):
-            raise UserError(
-                f"DAGSTER_HOME is {chosen}, but must be the absolute path of a folder that exists."
-            )
+            raise UserError(f"DAGSTER_HOME is {chosen}, but must be the absolute path of a folder that exists.")
         return Path(chosen)
     home = project.root.dagster_home
     if not (home / "dagster.yaml").exists():
@@ -49,11 +47,7 @@ def materialize(project: Project, keys: list[str], datasets: list[str]) -> Outco
 
         def run(assets: list[dg.AssetKey], run_keys: list[str]) -> None:
             result = job.execute_in_process(
-                _QUIET,
-                instance,
-                asset_selection=assets,
-                tags=tags | range_tags(run_keys),
-                raise_on_error=False,
+                _QUIET, instance, asset_selection=assets, tags=tags | range_tags(run_keys), raise_on_error=False
             )
             if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or _was_interrupted(result):
                 raise KeyboardInterrupt
@@ -68,9 +62,7 @@ def materialize(project: Project, keys: list[str], datasets: list[str]) -> Outco
         run(SOURCE_ASSETS + assets_of(project, datasets), last)
         # One source's failure stops its whole step. The datasets that don't use it can still be built.
         if failed_steps & {"raw", "tokens"}:
-            ready = [
-                name for name in datasets if name not in outcome.published and is_ready_to_mix(project, name)
-            ]
+            ready = [name for name in datasets if name not in outcome.published and is_ready_to_mix(project, name)]
             if ready:
                 run(assets_of(project, ready), last)
     return Outcome(outcome.published, list(dict.fromkeys(outcome.problems)))
@@ -79,16 +71,13 @@ def materialize(project: Project, keys: list[str], datasets: list[str]) -> Outco
 def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
     errors = (event.step_failure_data.error for event in result.get_step_failure_events())
     return any(
-        error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
-        for error in errors
+        error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for error in errors
     )
 
 
 def _problems(result: dg.ExecuteInProcessResult) -> Iterator[str]:
     checks = [
-        str(check.metadata["failures"].value)
-        for check in result.get_asset_check_evaluations()
-        if not check.passed
+        str(check.metadata["failures"].value) for check in result.get_asset_check_evaluations() if not check.passed
     ]
     yield from checks
     for event in result.get_step_failure_events():

@@ -42,8 +42,7 @@ def of_raw(raw: RawSource) -> Metadata:
         "megabytes": round(raw.size / 1e6, 3),
         **({"commit": raw.listing.commit} if raw.listing.commit else {}),
         "first_files": _table(
-            ["file", "bytes", "content"],
-            [(file.name, file.size, file.digest[:16]) for file in files[:_MOST_FILES]],
+            ["file", "bytes", "content"], [(file.name, file.size, file.digest[:16]) for file in files[:_MOST_FILES]]
         ),
     }
 
@@ -64,9 +63,7 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
     }
     if tally.rejected:
         firsts = ((reason, count, tally.first_rejections[reason]) for reason, count in tally.rejected.items())
-        rows = [
-            (reason, count, f"{first.file}, row {first.row}", first.detail) for reason, count, first in firsts
-        ]
+        rows = [(reason, count, f"{first.file}, row {first.row}", first.detail) for reason, count, first in firsts]
         metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
     if tally.notes:
         metadata["notes"] = "\n".join(describe_notes(index.key, tally.notes))
@@ -93,9 +90,7 @@ def of_plan(record: PlanRecord) -> Metadata:
         "tokens": train.tokens,
         "mask_ratio": round(train.trained_tokens / train.tokens, 4),
         "validation_examples": record.splits["val"].examples if "val" in record.splits else 0,
-        "sources": _table(
-            ["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows
-        ),
+        "sources": _table(["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows),
     }
 
 
@@ -119,13 +114,9 @@ def of_published(manifest: Manifest, address: str) -> Metadata:
     }
 
 
-def check_result(
-    name: str, verdicts: Sequence[Verdict], extra: Metadata | None = None
-) -> dg.AssetCheckResult:
+def check_result(name: str, verdicts: Sequence[Verdict], extra: Metadata | None = None) -> dg.AssetCheckResult:
     """One result with a table, since Dagster keeps no check status for each key of a range."""
-    own = sorted(
-        (verdict for verdict in verdicts if verdict.check == name), key=lambda verdict: verdict.passed
-    )
+    own = sorted((verdict for verdict in verdicts if verdict.check == name), key=lambda verdict: verdict.passed)
     failed = [str(verdict) for verdict in own if not verdict.passed]
     rows = [(verdict.subject, "passed" if verdict.passed else "FAILED", verdict.figures) for verdict in own]
     return dg.AssetCheckResult(
@@ -142,11 +133,7 @@ def check_result(
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MetadataValue:
     def line(cells: Sequence[object]) -> str:
-        return (
-            "| "
-            + " | ".join(f"{cell:,}" if isinstance(cell, int) else _escape(str(cell)) for cell in cells)
-            + " |"
-        )
+        return "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else _escape(str(cell)) for cell in cells) + " |"
 
     return dg.MetadataValue.md("\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)]))
 
@@ -163,6 +150,4 @@ def _code(text: str, language: str) -> dg.MetadataValue:
 
 
 def _picture(title: str, svg: str) -> dg.MetadataValue:
-    return dg.MetadataValue.md(
-        f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
-    )
+    return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")

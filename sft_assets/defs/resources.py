@@ -18,9 +18,7 @@ PROJECT = "sft_assets"
 _SECONDS_BETWEEN_REPORTS = 15
 
 
-def project_resource(
-    recipe: Recipe, partitions: dict[str, Partition], progress: Progress
-) -> dg.ResourceDefinition:
+def project_resource(recipe: Recipe, partitions: dict[str, Partition], progress: Progress) -> dg.ResourceDefinition:
     @dg.resource(description="The recipe, its root and its workers.")
     def project(_context: dg.InitResourceContext) -> Iterator[Project]:
         with Project(recipe, progress, partitions) as project:

@@ -28,17 +28,12 @@ def backfill_schedule(recipe: Recipe, partitions: dict[str, Partition]) -> dg.Sc
         if not pending:
             yield dg.SkipReason("Nothing has changed.")
             return
-        waiting = [
-            name
-            for name in pending.datasets
-            if not pending.sources.keys().isdisjoint(project.sources_of[name])
-        ]
+        waiting = [name for name in pending.datasets if not pending.sources.keys().isdisjoint(project.sources_of[name])]
         if pending.sources:
             why = "; ".join(f"{key}: {reason}" for key, reason in pending.sources.items())
             context.log.info(why)
             yield dg.RunRequest(
-                asset_selection=SOURCE_ASSETS + assets_of(project, waiting),
-                tags=range_tags(list(pending.sources)),
+                asset_selection=SOURCE_ASSETS + assets_of(project, waiting), tags=range_tags(list(pending.sources))
             )
         # In a run of their own, so that a source that keeps failing doesn't hold them up.
         if ready := [name for name in pending.datasets if name not in waiting]:
@@ -54,9 +49,7 @@ def backfill_schedule(recipe: Recipe, partitions: dict[str, Partition]) -> dg.Sc
             execution_fn=evaluate,
             description="Builds the partitions that are missing or changed, then the datasets that use them.",
             # Opening the UI to look around should not start a nightly job.
-            default_status=dg.DefaultScheduleStatus[
-                "RUNNING" if "schedule" in recipe.model_fields_set else "STOPPED"
-            ],
+            default_status=dg.DefaultScheduleStatus["RUNNING" if "schedule" in recipe.model_fields_set else "STOPPED"],
         )
     except dg.DagsterInvalidDefinitionError:
         raise UserError(
@@ -71,7 +64,4 @@ def _is_busy(instance: dg.DagsterInstance, project: Project) -> bool:
         statuses=[_STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED],
         updated_after=datetime.now(UTC) - _START_UP,
     )
-    return (
-        bool(instance.get_runs_count(waiting) or instance.get_runs_count(starting))
-        or project.root.is_locked()
-    )
+    return bool(instance.get_runs_count(waiting) or instance.get_runs_count(starting)) or project.root.is_locked()

@@ -16,10 +16,7 @@ from sft_assets.pipeline.project import Project
 from sft_assets.pipeline.tokenize import tokenize_sources
 
 # Every asset needs `single_run`, partitioned or not, for one command to build a range and what follows it.
-COMMON: dict[str, Any] = {
-    "required_resource_keys": {PROJECT},
-    "backfill_policy": dg.BackfillPolicy.single_run(),
-}
+COMMON: dict[str, Any] = {"required_resource_keys": {PROJECT}, "backfill_policy": dg.BackfillPolicy.single_run()}
 _CHECKS = {
     "reject_rate": "No more than `max_rejected` of a source's rows were rejected.",
     "mask_ratio": "The share of a chat source's tokens that is trained is within `mask_ratio`.",
@@ -60,8 +57,7 @@ def source_assets(partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
         deps=[tokenizer, raw],
         io_manager_key=io_manager_key("tokens"),
         check_specs=[
-            dg.AssetCheckSpec(name, asset="tokens", description=text, blocking=True)
-            for name, text in _CHECKS.items()
+            dg.AssetCheckSpec(name, asset="tokens", description=text, blocking=True) for name, text in _CHECKS.items()
         ],
         **COMMON,
     )
@@ -70,12 +66,9 @@ def source_assets(partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
         with step(context) as project:
             result = tokenize_sources(project, _keys(context, project))
             described = {
-                key: metadata.of_tokens(index, result.rebuilt.get(key))
-                for key, index in result.indexes.items()
+                key: metadata.of_tokens(index, result.rebuilt.get(key)) for key, index in result.indexes.items()
             }
-            verdicts = [
-                verdict for index in result.indexes.values() for verdict in source_verdicts(project, index)
-            ]
+            verdicts = [verdict for index in result.indexes.values() for verdict in source_verdicts(project, index)]
             failed = [str(verdict) for verdict in verdicts if not verdict.passed]
             if result.failures:  # would mark every key as failed, so record those that finished
                 for key, own in described.items():
@@ -93,11 +86,7 @@ def source_assets(partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
 
 def _keys(context: dg.AssetExecutionContext, project: Project) -> list[str]:
     first, last = next(iter(project.partitions)), next(reversed(project.partitions))
-    keys = (
-        set(context.partition_keys) if context.has_partition_key or context.has_partition_key_range else set()
-    )
+    keys = set(context.partition_keys) if context.has_partition_key or context.has_partition_key_range else set()
     if not keys:
-        raise UserError(
-            f"No source is selected. A range follows the recipe's order: all of them is {first}...{last}."
-        )
+        raise UserError(f"No source is selected. A range follows the recipe's order: all of them is {first}...{last}.")
     return [key for key in project.partitions if key in keys]

@@ -14,9 +14,7 @@ class RayTasks:
         try:
             import ray
         except ImportError:
-            raise UserError(
-                "`executor: ray` needs Ray. Install it with `pip install 'sft-assets[ray]'`."
-            ) from None
+            raise UserError("`executor: ray` needs Ray. Install it with `pip install 'sft-assets[ray]'`.") from None
         self._ray = ray
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
@@ -53,9 +51,7 @@ class RayTasks:
         except self._ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except self._ray.exceptions.RayError as error:
-            raise UserError(
-                f"A Ray task kept failing ({type(error).__name__}). Build again to resume."
-            ) from None
+            raise UserError(f"A Ray task kept failing ({type(error).__name__}). Build again to resume.") from None
 
 
 def _call(function: Callable[[Task], Result], task: Task) -> Result:

@@ -49,9 +49,7 @@ class ShardedWriter(BaseWriter):
     """A file for each part. The parts are contiguous, the first `examples % shards` one longer."""
 
     def parts(self) -> list[range]:
-        shards = min(
-            self._shards or -(-int(self.split.index.token_offsets[-1]) // SHARD_TOKENS), len(self.split)
-        )
+        shards = min(self._shards or -(-int(self.split.index.token_offsets[-1]) // SHARD_TOKENS), len(self.split))
         size, longer = divmod(len(self.split), shards)
         bounds = offsets_of([size + 1] * longer + [size] * (shards - longer)).tolist()
         return [range(start, stop) for start, stop in pairwise(bounds)]

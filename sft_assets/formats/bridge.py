@@ -49,8 +49,6 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
-        ids, mask, starts = (
-            Ragged.from_arrow(arrays[name]) for name in ("input_ids", "loss_mask", "seq_start_id")
-        )
+        ids, mask, starts = (Ragged.from_arrow(arrays[name]) for name in ("input_ids", "loss_mask", "seq_start_id"))
         lengths = np.diff(starts.values + np.repeat(ids.offsets[:-1], starts.lengths), append=ids.offsets[-1])
         return Batch(ids, np.roll(mask.values, 1).view(np.uint8), Ragged(lengths, starts.offsets))

@@ -38,9 +38,7 @@ class Dataset:
         return Dataset, (self.path, self.format, self.split, self._index_folder)
 
     def __repr__(self) -> str:
-        return (
-            f"Dataset({str(self.path)!r}, format={self.format!r}, split={self.split!r}, examples={len(self)})"
-        )
+        return f"Dataset({str(self.path)!r}, format={self.format!r}, split={self.split!r}, examples={len(self)})"
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -59,9 +57,7 @@ class Dataset:
         return Example(batch.ids.values, batch.full_mask, segments, self._index.origins(index))
 
 
-def open_dataset(
-    path: str | os.PathLike[str], *, split: str | None = None, format: str | None = None
-) -> Dataset:
+def open_dataset(path: str | os.PathLike[str], *, split: str | None = None, format: str | None = None) -> Dataset:
     """Opens a published dataset, one of its format folders, or a file or prefix such as `freqsft/val`.
 
     `split` is `train` or `val`, and `format` one of the dataset's outputs. By default they are those
@@ -103,14 +99,10 @@ def _open_without_manifest(path: Path, split: str | None) -> Dataset:
             return Dataset(path.parent, "parquet", path.name, None)
         if (path / "train_dataset").is_dir():
             return Dataset(path, "parquet", split or "train", None)
-        stems = sorted(
-            {_stem(file.name) for pattern in ("*.bin", "*.idx", "*.jsonl") for file in path.glob(pattern)}
-        )
+        stems = sorted({_stem(file.name) for pattern in ("*.bin", "*.idx", "*.jsonl") for file in path.glob(pattern)})
         wanted = split or (stems[0] if len(stems) == 1 else "train")
         if wanted not in stems:
-            hint = (
-                f"Name one of: {', '.join(stems)}." if stems else "It has no manifest.json, and no .bin file."
-            )
+            hint = f"Name one of: {', '.join(stems)}." if stems else "It has no manifest.json, and no .bin file."
             raise UserError(f"{path} is not one dataset. {hint}")
         path /= wanted
     folder, stem = path.parent, _stem(path.name)

@@ -41,9 +41,7 @@ class Header(NamedTuple):
         _, version, *fields = _HEADER.unpack(data)
         header = cls(*fields)
         if version != 1 or not header.row_length:
-            raise Damaged(
-                f"{path} has version {version} and row length {header.row_length}; expected 1 and above 0."
-            )
+            raise Damaged(f"{path} has version {version} and row length {header.row_length}; expected 1 and above 0.")
         if size != (expected := HEADER_BYTES + header.examples * header.row_length * cell_bytes):
             raise Damaged(
                 f"{path} has {size:,} bytes, but {header.examples:,} rows of {header.row_length:,} need {expected:,}."
@@ -103,9 +101,7 @@ class Reader(BaseReader):
             lengths = np.where(not_padding.any(axis=1), ids.shape[1] - not_padding[:, ::-1].argmax(axis=1), 0)
         real = _real_cells(lengths, ids.shape[1])
         if (stray := (not_padding > real).any(axis=1)).any():
-            raise Damaged(
-                f"{self._path}: example {start + stray.argmax()} has tokens or a mask in its padding."
-            )
+            raise Damaged(f"{self._path}: example {start + stray.argmax()} has tokens or a mask in its padding.")
         return Batch(Ragged(ids[real], offsets_of(lengths)), mask[real])
 
 

@@ -33,10 +33,7 @@ class Writer(BaseWriter):
                 if batch.mask is not None:
                     fields += ['], "loss_mask": [', _joined(Ragged(batch.mask, batch.ids.offsets), 2)]
                 if batch.sequences is not None:
-                    fields += [
-                        '], "seq_lengths": [',
-                        _joined(batch.sequences, int(self.rules.max_length or 0) + 1),
-                    ]
+                    fields += ['], "seq_lengths": [', _joined(batch.sequences, int(self.rules.max_length or 0) + 1)]
                 lines = pc.binary_join_element_wise(*fields, '], "source": ', self._sources(part), "}\n", "")
                 _, offsets, text = lines.buffers()
                 file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
@@ -56,9 +53,7 @@ class Writer(BaseWriter):
         index = self.split.index
         pieces = index.pieces_of(examples.start, examples.stop)
         files = (pieces[example]["file"].tolist() for example in range(len(pieces)))
-        return pa.array(
-            json.dumps(",".join(dict.fromkeys(index.files[file][0] for file in own))) for own in files
-        )
+        return pa.array(json.dumps(",".join(dict.fromkeys(index.files[file][0] for file in own))) for own in files)
 
 
 @cache
@@ -78,10 +73,7 @@ class Reader(BaseReader):
         self._path = folder / f"{split}.jsonl"
         self._text = map_array(self._path, np.uint8)
         blocks = range(0, len(self._text), _SCAN_BYTES)
-        ends = [
-            np.flatnonzero(self._text[start : start + _SCAN_BYTES] == ord("\n")) + start + 1
-            for start in blocks
-        ]
+        ends = [np.flatnonzero(self._text[start : start + _SCAN_BYTES] == ord("\n")) + start + 1 for start in blocks]
         self._lines = np.concatenate([[0], *ends])
         if self._lines[-1] != len(self._text):
             raise Damaged(f"{self._path} ends in the middle of line {len(self._lines)}.")

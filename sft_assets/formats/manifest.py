@@ -49,9 +49,7 @@ def parse_manifest(data: bytes, where: object) -> Manifest:
     try:
         version = msgspec.json.decode(data, type=dict).get("format_version")
         if version != FORMAT_VERSION:
-            raise Damaged(
-                f"{where} has format_version {version}; this sft-assets reads {FORMAT_VERSION}. Upgrade it."
-            )
+            raise Damaged(f"{where} has format_version {version}; this sft-assets reads {FORMAT_VERSION}. Upgrade it.")
         return msgspec.json.decode(data, type=Manifest)
     except msgspec.DecodeError as error:
         raise Damaged(f"{where} is not a manifest of sft-assets: {error}") from None

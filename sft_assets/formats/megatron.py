@@ -40,11 +40,7 @@ class Writer(BaseWriter):
     def write(self, number: int, examples: range) -> None:
         for part, batch in self.split.batches(examples):
             offset = int(self.split.index.token_offsets[part.start])
-            write_at(
-                self.path("bin"),
-                offset * self.dtype.itemsize,
-                batch.ids.values.astype(self.dtype, copy=False),
-            )
+            write_at(self.path("bin"), offset * self.dtype.itemsize, batch.ids.values.astype(self.dtype, copy=False))
             if batch.mask is not None:
                 write_at(self.path("mask.bin"), offset, batch.mask)
 
@@ -56,9 +52,7 @@ class Reader(BaseReader):
             if not Path(f"{prefix}.idx").exists() and not Path(f"{prefix}.bin").exists():
                 return None
             if len(pair := Pair(prefix)) != len(self.ids):
-                raise Damaged(
-                    f"{pair.index_path} has {len(pair):,} sequences, but {split}.idx has {len(self.ids):,}."
-                )
+                raise Damaged(f"{pair.index_path} has {len(pair):,} sequences, but {split}.idx has {len(self.ids):,}.")
             return pair
 
         self.ids = Pair(folder / split)

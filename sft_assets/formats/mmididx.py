@@ -15,9 +15,7 @@ _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _CODES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
 
 
-def write_index(
-    path: Path, offsets: np.ndarray, dtype: DTypeLike, documents: np.ndarray | None = None
-) -> None:
+def write_index(path: Path, offsets: np.ndarray, dtype: DTypeLike, documents: np.ndarray | None = None) -> None:
     """`offsets` counts elements. `documents` is each document's first sequence, then the end; by default, each is one."""
     documents = np.arange(len(offsets)) if documents is None else documents
     with path.open("wb") as file:
@@ -57,9 +55,7 @@ class Pair:
                 f"{self.index_path} has version {version} and dtype code {code}; expected 1 and an integer type."
             )
         if size - start - sum(sizes) not in (0, count):  # multimodal files add a byte a sequence
-            raise Damaged(
-                f"{self.index_path} has {size:,} bytes, but {count:,} sequences need {start + sum(sizes):,}."
-            )
+            raise Damaged(f"{self.index_path} has {size:,} bytes, but {count:,} sequences need {start + sum(sizes):,}.")
 
         self.dtype = np.dtype(_DTYPES[code])
         first, second = start, start + sizes[0]
@@ -78,9 +74,7 @@ class Pair:
         self.documents = map_array(self.index_path, "<i8", second + sizes[1], documents)
         tokens = int(self._starts[-1]) // self._starts_a_token + int(self.lengths[-1]) if count else 0
         if (size := size_of(self.data_path)) != tokens * self.dtype.itemsize:
-            raise Damaged(
-                f"{self.data_path} has {size:,} bytes, but its index needs {tokens * self.dtype.itemsize:,}."
-            )
+            raise Damaged(f"{self.data_path} has {size:,} bytes, but its index needs {tokens * self.dtype.itemsize:,}.")
         self._data = map_array(self.data_path, self.dtype)
 
     def __len__(self) -> int:

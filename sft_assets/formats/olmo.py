@@ -60,9 +60,7 @@ class Reader(BaseReader):
             ids_path, mask_path, table_path = _paths(folder / split, number)
             tokens, size = size_of(mask_path), size_of(ids_path)
             try:
-                spans = pyarrow.csv.read_csv(
-                    table_path, pyarrow.csv.ReadOptions(column_names=["start", "end"])
-                )
+                spans = pyarrow.csv.read_csv(table_path, pyarrow.csv.ReadOptions(column_names=["start", "end"]))
                 starts, ends = (spans[name].cast(pa.int64()).to_numpy() for name in spans.column_names)
             except (pa.ArrowException, OSError) as error:
                 raise Damaged(f"{table_path} can't be read: {error}") from None

@@ -24,12 +24,7 @@ def write_shard(folder: Path, number: int, tables: Iterable[pa.Table]) -> None:
     first = next(tables := iter(tables))
     path = folder / f"ds_{number:05d}.parquet"
     with pq.ParquetWriter(
-        path,
-        first.schema,
-        compression="zstd",
-        compression_level=1,
-        use_dictionary=False,
-        write_statistics=False,
+        path, first.schema, compression="zstd", compression_level=1, use_dictionary=False, write_statistics=False
     ) as writer:
         writer.write_table(first)
         for table in tables:

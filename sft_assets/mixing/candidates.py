@@ -77,9 +77,7 @@ def _cut_chats(own: np.ndarray, shard: TokenShard, rules: Rules) -> None:
     lengths, limit = shard.ids.lengths, rules.max_length or 2**32
     overlong = lengths > limit
     fitting = (
-        _last_whole_answer(segments, limit)
-        if rules.overlong == "turns"
-        else limit * (rules.overlong == "truncate")
+        _last_whole_answer(segments, limit) if rules.overlong == "turns" else limit * (rules.overlong == "truncate")
     )
     own["length"] = np.where(overlong, fitting, lengths)
     own["trained"] = trained_counts(clip(segments, own["length"].astype(np.int64)))

@@ -24,18 +24,14 @@ class Catalog:
     def __init__(self, folder: Path, entries: list[Entry], files: list[tuple[str, str]]) -> None:
         self.entries = entries
         self.files = files  # source key, file name
-        self.shard = lru_cache(_MAX_OPEN_SHARDS)(
-            lambda number: TokenShard.open(folder / entries[number].name)
-        )
+        self.shard = lru_cache(_MAX_OPEN_SHARDS)(lambda number: TokenShard.open(folder / entries[number].name))
 
     @classmethod
     def of(cls, folder: Path, sources: list[SourceIndex]) -> "Catalog":
-        entries, files = [], []
+        entries, files = list[Entry](), list[tuple[str, str]]()
         for number, source in enumerate(sources):
             for file in source.files:
                 is_chat = source.shape.kind == "chat"
-                entries += [
-                    Entry(shard.name, number, len(files), shard.row_base, is_chat) for shard in file.shards
-                ]
+                entries += [Entry(shard.name, number, len(files), shard.row_base, is_chat) for shard in file.shards]
                 files.append((source.key, file.name))
         return cls(folder, entries, files)

@@ -36,9 +36,7 @@ class ExampleIndex:
 
     @cached_property
     def files(self) -> list[tuple[str, str]]:
-        return [
-            (file["source"], file["name"]) for file in json.loads((self._folder / "files.json").read_bytes())
-        ]
+        return [(file["source"], file["name"]) for file in json.loads((self._folder / "files.json").read_bytes())]
 
     def pieces_of(self, start: int, stop: int) -> Ragged:
         return Ragged(self.pieces, self.starts["piece"]).slice(start, stop)
@@ -49,7 +47,8 @@ class ExampleIndex:
     def origins(self, example: int) -> tuple[Origin, ...]:
         origins, position = [], 0
         for row, file, length in self.pieces_of(example, example + 1).values.tolist():
-            origins.append(Origin(position, position + length, *self.files[file], row))
+            source, name = self.files[file]
+            origins.append(Origin(position, position + length, source, name, row))
             position += length
         return tuple(origins)
 

@@ -14,13 +14,7 @@ from sft_assets.mixing.rules import Rules
 from sft_assets.shards.shard import REJECTED
 
 SCHEMA = pa.schema(
-    {
-        "source": pa.string(),
-        "file": pa.string(),
-        "row": pa.int64(),
-        "reason": pa.string(),
-        "detail": pa.string(),
-    }
+    {"source": pa.string(), "file": pa.string(), "row": pa.int64(), "reason": pa.string(), "detail": pa.string()}
 )
 
 
@@ -50,9 +44,9 @@ def _tables(candidates: np.ndarray, catalog: Catalog, rules: Rules) -> Iterator[
         if len(rejected):
             source, file = (pa.repeat(text, len(rejected)) for text in catalog.files[entry.file])
             rows, reasons, details = rejected.flatten()
-            yield pa.table(
-                [source, file, pc.add(rows, entry.row_base), reasons, details], names=SCHEMA.names
-            ).cast(SCHEMA)
+            yield pa.table([source, file, pc.add(rows, entry.row_base), reasons, details], names=SCHEMA.names).cast(
+                SCHEMA
+            )
 
 
 def _originals(lost: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -70,7 +64,9 @@ def _detail(candidate: np.void, original: np.void, catalog: Catalog, rules: Rule
         source, file = catalog.files[entry.file]
         return f"the same tokens as {source}, {file}, row {entry.row_base + int(original['row'])}"
     if candidate["fate"] == Fate.nothing_to_train:
-        return f"{'its last answer has' if rules.last_turn_only else 'it has'} no trainable {' or '.join(rules.train_on)}"
+        return (
+            f"{'its last answer has' if rules.last_turn_only else 'it has'} no trainable {' or '.join(rules.train_on)}"
+        )
     length = len(catalog.shard(int(candidate["shard"])).ids[candidate["entry"]])
     consequence = {"turns": "no whole answer fits in", "truncate": "no answer starts within", "drop": "over"}[
         rules.overlong

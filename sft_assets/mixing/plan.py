@@ -48,11 +48,7 @@ class Batch:
 
     @property
     def full_sequences(self) -> Ragged:
-        return (
-            Ragged(self.ids.lengths, np.arange(len(self.ids) + 1))
-            if self.sequences is None
-            else self.sequences
-        )
+        return Ragged(self.ids.lengths, np.arange(len(self.ids) + 1)) if self.sequences is None else self.sequences
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Plan:
     @classmethod
     def load(cls, folder: Path, shard_folder: Path) -> "Plan | None":
         record = load_record(folder / "plan.json", PlanRecord)
-        return record and cls(folder, shard_folder, record)
+        return cls(folder, shard_folder, record) if record else None
 
     def is_intact(self) -> bool:
         return all(seal.holds(self.folder / name) for name, seal in self.record.files.items())

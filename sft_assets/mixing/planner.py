@@ -44,9 +44,7 @@ class Planner:
         accounts = account_for(self.sources, candidates, splits)
         if not len(splits["train"]):
             rejected = sum((Counter(account.rejected) for account in accounts.values()), Counter[str]())
-            raise UserError(
-                f"datasets.{self.name} has no training examples. {self._why_empty(rejected, chosen)}"
-            )
+            raise UserError(f"datasets.{self.name} has no training examples. {self._why_empty(rejected, chosen)}")
 
         (folder / "index").mkdir()
         save_files(folder / "index", self.catalog.files)
@@ -65,13 +63,10 @@ class Planner:
     def choose(self, candidates: np.ndarray) -> dict[str, list[np.ndarray]]:
         """For each split and each source, the candidates to use, as often as they are to be used."""
         held_out = in_validation(candidates, self.spec.validation)
-        train, val = (
-            self._by_source(candidates, usable(candidates) & side) for side in (~held_out, held_out)
-        )
+        train, val = (self._by_source(candidates, usable(candidates) & side) for side in (~held_out, held_out))
         sizes = candidates["length" if self.spec.shares_count == "tokens" else "trained"]
         available = {
-            source.key: int(sizes[rows].sum(dtype=np.int64))
-            for source, rows in zip(self.sources, train, strict=True)
+            source.key: int(sizes[rows].sum(dtype=np.int64)) for source, rows in zip(self.sources, train, strict=True)
         }
         train = [
             repeat_rows(
@@ -99,9 +94,7 @@ class Planner:
             for rows in chosen
         ]
         if spec.shuffle:
-            examples = arrange.interleave(
-                parts, [generator(spec.seed, split, source.key) for source in self.sources]
-            )
+            examples = arrange.interleave(parts, [generator(spec.seed, split, source.key) for source in self.sources])
         else:
             examples = Ragged.concatenate(parts, arrange.PIECE)
         if spec.pack and self.rules.max_length:
@@ -117,8 +110,4 @@ class Planner:
             return "`validation` took all the rows."
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common())
         hint = f" Raise `max_length` from {self.rules.max_length}." if "too_long" in rejected else ""
-        return (
-            f"Rejected: {reasons}.{hint}"
-            if rejected
-            else "`repeat` or `total_tokens` is too small to draw a row."
-        )
+        return f"Rejected: {reasons}.{hint}" if rejected else "`repeat` or `total_tokens` is too small to draw a row."

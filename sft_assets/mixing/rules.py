@@ -34,22 +34,16 @@ class Rules(msgspec.Struct, frozen=True):
 def resolve_rules(name: str, spec: DatasetSpec, sources: dict[str, Shape], tokenizer: TokenizerInfo) -> Rules:
     chats = [key for key, shape in sources.items() if shape.kind == "chat"]
     if chats and spec.chunk:
-        raise UserError(
-            f"datasets.{name}.chunk would cut through the conversations of `{chats[0]}`. Use `pack: true`."
-        )
+        raise UserError(f"datasets.{name}.chunk would cut through the conversations of `{chats[0]}`. Use `pack: true`.")
 
     if spec.outputs.freqsft and not (chats or spec.chunk or spec.max_length or spec.pack):
-        raise UserError(
-            f"datasets.{name}.outputs: `freqsft` has rows of one length. Set `chunk` or `max_length`."
-        )
+        raise UserError(f"datasets.{name}.outputs: `freqsft` has rows of one length. Set `chunk` or `max_length`.")
 
     def separator(key: str, token: int | None) -> tuple[int, ...]:
         if not getattr(spec, key) or len(chats) == len(sources):
             return ()
         if token is None:
-            raise UserError(
-                f"datasets.{name}.{key}: {tokenizer.name} has no {key.upper()} token. Set `{key}: false`."
-            )
+            raise UserError(f"datasets.{name}.{key}: {tokenizer.name} has no {key.upper()} token. Set `{key}: false`.")
         return (token,)
 
     return Rules(

@@ -46,14 +46,10 @@ def save_split(
     save_segments(folder / "index" / f"{split}.segments.npy", blocks())
     starts = np.empty(len(examples) + 1, STARTS)
     starts["piece"] = examples.offsets
-    starts["token"], starts["segment"] = (
-        offsets_of(sizes)[examples.offsets] for sizes in (pieces["length"], counts)
-    )
+    starts["token"], starts["segment"] = (offsets_of(sizes)[examples.offsets] for sizes in (pieces["length"], counts))
     np.save(folder / "index" / f"{split}.examples.npy", starts)
     tokens = int(starts["token"][-1])
-    return SplitSummary(
-        len(examples), tokens, trained if rules.masked else tokens, dict(kinds) or {"text": tokens}
-    )
+    return SplitSummary(len(examples), tokens, trained if rules.masked else tokens, dict(kinds) or {"text": tokens})
 
 
 def _segments(places: np.ndarray, lengths: np.ndarray, catalog: Catalog, rules: Rules) -> Ragged:

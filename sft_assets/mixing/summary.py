@@ -43,9 +43,7 @@ class SplitSummary(msgspec.Struct, frozen=True):
     tokens_by_kind: dict[str, int]
 
 
-def account_for(
-    sources: list[SourceIndex], candidates: np.ndarray, splits: dict[str, Ragged]
-) -> dict[str, Account]:
+def account_for(sources: list[SourceIndex], candidates: np.ndarray, splits: dict[str, Ragged]) -> dict[str, Account]:
     opens = opens_row(candidates)
     row_of, source_of_row = np.cumsum(opens) - 1, candidates["source"][opens]
     written = np.zeros(len(source_of_row), bool)
@@ -56,9 +54,7 @@ def account_for(
     unused[row_of[lost]] = False
     accounts = {}
     for number, source in enumerate(sources):
-        fates = np.bincount(
-            candidates["fate"][lost][candidates["source"][lost] == number], minlength=len(Fate)
-        )
+        fates = np.bincount(candidates["fate"][lost][candidates["source"][lost] == number], minlength=len(Fate))
         rejected = Counter(source.tally.rejected) + Counter({fate.name: int(fates[fate]) for fate in Fate})
         own = slice(*np.searchsorted(source_of_row, [number, number + 1]))
         accounts[source.key] = Account(
@@ -68,19 +64,14 @@ def account_for(
 
 
 def contributions(
-    sources: list[SourceIndex],
-    candidates: np.ndarray,
-    splits: dict[str, Ragged],
-    chosen: dict[str, list[np.ndarray]],
+    sources: list[SourceIndex], candidates: np.ndarray, splits: dict[str, Ragged], chosen: dict[str, list[np.ndarray]]
 ) -> dict[str, Contribution]:
     """`chosen` is, for each split and source, the rows that were to be arranged."""
 
     def by_source(split: str, trained: bool = False) -> np.ndarray:
         pieces = splits[split].values
         lengths = (
-            np.minimum(pieces["length"], candidates["trained"][pieces["candidate"]])
-            if trained
-            else pieces["length"]
+            np.minimum(pieces["length"], candidates["trained"][pieces["candidate"]]) if trained else pieces["length"]
         )
         return np.bincount(candidates["source"][pieces["candidate"]], lengths, len(sources)).astype(np.int64)
 
@@ -111,7 +102,7 @@ def contributions(
 
 
 def _left_out_of_kept_rows(candidates: np.ndarray) -> int:
-    """With `split_turns`, a row may be written although some of its examples are not."""
+    """The rows that are written although some of the examples that `split_turns` made of them are not."""
     row_of = np.cumsum(opens_row(candidates)) - 1
     kept = np.bincount(row_of, usable(candidates)) > 0
-    return int((~usable(candidates) & kept[row_of]).sum())
+    return len(np.unique(row_of[~usable(candidates) & kept[row_of]]))

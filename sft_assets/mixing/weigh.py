@@ -32,9 +32,7 @@ def epochs_by_source(name: str, spec: DatasetSpec, available: dict[str, int]) ->
     for group, weight in weights_by_source(name, spec, list(available)):
         if spec.total_tokens:
             if not (tokens := sum(available[key] for key in group)):
-                raise UserError(
-                    f"datasets.{name}.shares: `{group[0]}` has no rows left to fill its share with."
-                )
+                raise UserError(f"datasets.{name}.shares: `{group[0]}` has no rows left to fill its share with.")
             weight = weight / sum(spec.shares.values()) * spec.total_tokens / tokens
         epochs |= dict.fromkeys(group, weight)
     return epochs

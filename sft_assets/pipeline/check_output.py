@@ -20,9 +20,7 @@ def output_verdicts(project: Project, output: Output) -> list[Verdict]:
     with project.writing():
         output.written_record()
         if (reading := load_record(output.folder / "reading.json", Reading)) is None:
-            reading = read_files(
-                project, output.name, output.plan, output.format, output.folder / output.format
-            )
+            reading = read_files(project, output.name, output.plan, output.format, output.folder / output.format)
             save_record(output.folder / "reading.json", reading)
     if reading.problem:
         advice = f"The disk or the writer is at fault. Delete {output.folder} to write it again."
@@ -37,12 +35,9 @@ def output_verdicts(project: Project, output: Output) -> list[Verdict]:
 def read_files(project: Project, name: str, plan: Plan, format: str, folder: Path) -> Reading:
     parts = []
     for split in map(plan.split, plan.record.splits):
-        parts += parts_of(
-            plan, split, cut_by_tokens(split.index.token_offsets, range(len(split)), base.PART_TOKENS)
-        )
+        parts += parts_of(plan, split, cut_by_tokens(split.index.token_offsets, range(len(split)), base.PART_TOKENS))
     return sum(
-        run_parts(project, f"Checking {name}", partial(_read_part, format, folder, uuid.uuid4()), parts),
-        Reading(),
+        run_parts(project, f"Checking {name}", partial(_read_part, format, folder, uuid.uuid4()), parts), Reading()
     )
 
 
@@ -57,8 +52,7 @@ def _mask_verdict(project: Project, output: Output, reading: Reading) -> Verdict
     if not limits:
         return Verdict("mask_ratio", output.name, True, "text has no mask")
     widest = MaskRatio(
-        min=min(own.min for own in limits),
-        max=1 if "text" in kinds.values() else max(own.max for own in limits),
+        min=min(own.min for own in limits), max=1 if "text" in kinds.values() else max(own.max for own in limits)
     )
     return mask_ratio(output.name, reading.trained, reading.tokens, widest)
 

@@ -19,12 +19,8 @@ def clean(project: Project, dry_run: bool = False) -> tuple[int, int]:
         unused = [folder for folder in root.shards.glob("*") if folder.name not in wanted]
         unused += [draft for key in wanted for draft in (root.shards / key).glob(".*.draft")]
         unused += [folder for folder in root.work("").glob("*") if folder.name not in project.recipe.datasets]
-        unused += _records(root) - {
-            path for key in project.partitions for path in (root.raw(key), root.tokens(key))
-        }
-        sizes = [
-            file.stat().st_size for path in unused for file in (path, *path.rglob("*")) if file.is_file()
-        ]
+        unused += _records(root) - {path for key in project.partitions for path in (root.raw(key), root.tokens(key))}
+        sizes = [file.stat().st_size for path in unused for file in (path, *path.rglob("*")) if file.is_file()]
         for path in () if dry_run else unused:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         # A machine that has not built yet doesn't know which shards are wanted.
@@ -39,11 +35,7 @@ def _records(root: Root) -> set[Path]:
 
 def _file_keys(project: Project, key: str) -> list[str]:
     """Those that the next build needs, half-built ones too. Where that can't be known, those of the last."""
-    spec, tokenizer, index = (
-        project.partitions[key].spec,
-        frozen_tokenizer(project),
-        stored_index(project, key),
-    )
+    spec, tokenizer, index = (project.partitions[key].spec, frozen_tokenizer(project), stored_index(project, key))
     try:
         if tokenizer and not spec.limit:
             raw = look_at_source(project, key, ask_hub=False)

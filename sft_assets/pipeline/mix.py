@@ -88,9 +88,7 @@ def _planner(project: Project, dataset: str) -> tuple[Planner, str]:
     spec = project.recipe.datasets[dataset]
     rules = resolve_rules(dataset, spec, {source.key: source.shape for source in sources}, tokenizer)
     key = fingerprint(
-        spec.model_dump(exclude={"outputs", "sources"}),
-        rules,
-        [(source.key, source.fingerprint) for source in sources],
+        spec.model_dump(exclude={"outputs", "sources"}), rules, [(source.key, source.fingerprint) for source in sources]
     )
     return Planner(dataset, spec, rules, sources, Catalog.of(project.root.shards, sources)), key
 
@@ -105,9 +103,7 @@ def _require_sound_shards(project: Project, sources: list[SourceIndex]) -> None:
     shards = [(source.key, shard) for source in sources for _, shard in source.shards()]
     with ThreadPoolExecutor(4) as threads:
         sums = list(threads.map(checksum, (project.root.shards / shard.name for _, shard in shards)))
-    damaged = [
-        (key, shard) for (key, shard), found in zip(shards, sums, strict=True) if found != shard.seal.xxh128
-    ]
+    damaged = [(key, shard) for (key, shard), found in zip(shards, sums, strict=True) if found != shard.seal.xxh128]
     for _, shard in damaged:
         (project.root.shards / shard.name).unlink(missing_ok=True)
     if damaged:

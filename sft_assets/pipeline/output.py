@@ -34,10 +34,7 @@ class Output:
     @classmethod
     def of(cls, project: Project, dataset: str, plan: Plan, format: str) -> "Output":
         return cls(
-            dataset,
-            plan,
-            format,
-            getattr(project.recipe.datasets[dataset].outputs.chosen[format], "shards", None),
+            dataset, plan, format, getattr(project.recipe.datasets[dataset].outputs.chosen[format], "shards", None)
         )
 
     @property
@@ -55,17 +52,11 @@ class Output:
     def record(self) -> OutputRecord | None:
         """None unless the files are all there, as they were written."""
         record = load_record(self.folder / "output.json", OutputRecord)
-        return (
-            record
-            if record and all(seal.holds(self.folder / name) for name, seal in record.files.items())
-            else None
-        )
+        return record if record and all(seal.holds(self.folder / name) for name, seal in record.files.items()) else None
 
     def written_record(self) -> OutputRecord:
         if (record := self.record()) is None:
-            raise UserError(
-                f"{self.name} is missing, out of date or changed since it was written. Build it first."
-            )
+            raise UserError(f"{self.name} is missing, out of date or changed since it was written. Build it first.")
         return record
 
     def open(self, split: str = "train") -> Dataset:
@@ -93,14 +84,7 @@ class Part:
 def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[Part]:
     offsets = split.index.token_offsets
     return [
-        Part(
-            plan.folder,
-            plan.shard_folder,
-            split.name,
-            number,
-            own,
-            int(offsets[own.stop] - offsets[own.start]),
-        )
+        Part(plan.folder, plan.shard_folder, split.name, number, own, int(offsets[own.stop] - offsets[own.start]))
         for number, own in enumerate(ranges)
     ]
 
@@ -108,8 +92,6 @@ def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[Part]:
 def run_parts(project: Project, task: str, function: Callable[[Part], T], parts: list[Part]) -> Iterator[T]:
     total = sum(part.tokens for part in parts)
     with project.progress(task, total, "tokens") as advance:
-        for part, result in zip(
-            parts, project.executor_for(total, "tokens").map(function, parts), strict=True
-        ):
+        for part, result in zip(parts, project.executor_for(total, "tokens").map(function, parts), strict=True):
             advance(part.tokens)
             yield result

@@ -46,9 +46,7 @@ class DatasetPreview:
 
 def load_encoder(project: Project) -> TextEncoder:
     current = frozen_tokenizer(project)
-    return TextEncoder(
-        FrozenTokenizer.load(project.root.tokenizer) if current else freeze(project.recipe.tokenizer)
-    )
+    return TextEncoder(FrozenTokenizer.load(project.root.tokenizer) if current else freeze(project.recipe.tokenizer))
 
 
 def preview_source(project: Project, encoder: TextEncoder, key: str, examples: int) -> SourcePreview:
@@ -64,9 +62,7 @@ def preview_source(project: Project, encoder: TextEncoder, key: str, examples: i
         raise UserError(f"{key}: {error}") from None
     if spec.limit:
         scale = min(scale, spec.limit / encoded.tally.read)
-    shown = [
-        unit_encoder.show(encoded.shard, entry, 240) for entry in range(min(examples, encoded.tally.examples))
-    ]
+    shown = [unit_encoder.show(encoded.shard, entry, 240) for entry in range(min(examples, encoded.tally.examples))]
     return SourcePreview(raw, encoded.tally, encoded.shard.ids.lengths, scale, shown)
 
 
@@ -93,9 +89,7 @@ def preview_dataset(
     rules = resolve_rules(dataset, spec, {key: source.raw.shape for key, source in own.items()}, tokenizer)
     limit, rows, tokens, counted, overlong = rules.max_length or 2**32, {}, {}, {}, {}
     for key, source in own.items():
-        lengths = source.lengths + (
-            0 if source.raw.shape.kind == "chat" else len(rules.prefix + rules.suffix)
-        )
+        lengths = source.lengths + (0 if source.raw.shape.kind == "chat" else len(rules.prefix + rules.suffix))
         overlong[key] = float((lengths > limit).mean()) if len(lengths) else 0.0
         kept = lengths[lengths <= limit] if spec.overlong == "drop" else np.minimum(lengths, limit)
         rows[key], tokens[key] = len(kept) * source.scale, float(kept.sum()) * source.scale
@@ -103,12 +97,7 @@ def preview_dataset(
     epochs = epochs_by_source(dataset, spec, counted)
     total = sum(tokens[key] * epochs[key] for key in own)
     examples = (
-        total / (rules.row_length or 1)
-        if rules.chunk or rules.packed
-        else sum(rows[key] * epochs[key] for key in own)
+        total / (rules.row_length or 1) if rules.chunk or rules.packed else sum(rows[key] * epochs[key] for key in own)
     )
-    sizes = {
-        format: FORMATS[format].writer.estimate_bytes(rules, examples, total)
-        for format in spec.outputs.chosen
-    }
+    sizes = {format: FORMATS[format].writer.estimate_bytes(rules, examples, total) for format in spec.outputs.chosen}
     return DatasetPreview(rules.max_length, overlong, examples, total, sizes)

@@ -48,10 +48,7 @@ def publish_dataset(project: Project, dataset: str) -> Manifest:
 
 
 def outputs_of(project: Project, dataset: str, plan: Plan) -> list[Output]:
-    return [
-        Output.of(project, dataset, plan, format)
-        for format in project.recipe.datasets[dataset].outputs.chosen
-    ]
+    return [Output.of(project, dataset, plan, format) for format in project.recipe.datasets[dataset].outputs.chosen]
 
 
 def published_manifest(project: Project, dataset: str, plan: Plan) -> Manifest | None:
@@ -77,9 +74,7 @@ def _fingerprint(outputs: list[Output]) -> str:
 
 def _stored_files(plan: Plan, outputs: list[Output]) -> dict[str, tuple[Path, Seal]]:
     files = {
-        name: (plan.folder / name, seal)
-        for name, seal in plan.record.files.items()
-        if not name.endswith(".places.npy")
+        name: (plan.folder / name, seal) for name, seal in plan.record.files.items() if not name.endswith(".places.npy")
     }
     for output in outputs:
         files |= {name: (output.folder / name, seal) for name, seal in output.written_record().files.items()}

@@ -19,11 +19,7 @@ def token_settings(raw: RawSource, spec: SourceSpec, tokenizer: TokenizerInfo) -
             spec.reading, spec.limit, raw.shape.kind, raw.shape.column, units.UNIT_BYTES
         ),
     }
-    return (
-        settings | {"the chat template": tokenizer.template_fingerprint}
-        if raw.shape.kind == "chat"
-        else settings
-    )
+    return settings | {"the chat template": tokenizer.template_fingerprint} if raw.shape.kind == "chat" else settings
 
 
 def file_key(settings: dict[str, str], file: DataFile, limit: int | None) -> str:
@@ -62,8 +58,7 @@ def why_stale(project: Project, raw: RawSource, tokenizer: TokenizerInfo) -> str
         "removed": [name for name, key in before.items() if name not in now and key not in new_keys],
     }
     return (
-        "; ".join(f"{what}: {_some(names)}" for what, names in changes.items() if names)
-        or "its files were pinned anew"
+        "; ".join(f"{what}: {_some(names)}" for what, names in changes.items() if names) or "its files were pinned anew"
     )
 
 

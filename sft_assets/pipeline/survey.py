@@ -27,9 +27,7 @@ def survey(project: Project, keys: list[str], datasets: list[str], read: bool = 
     for key in keys:
         try:
             raw = look_at_source(project, key, read=read)
-            reason = (
-                why_stale(project, raw, tokenizer) if tokenizer else "the tokenizer is new or has changed"
-            )
+            reason = why_stale(project, raw, tokenizer) if tokenizer else "the tokenizer is new or has changed"
         except UserError as error:
             reason = f"it fails: {str(error).removeprefix(f'{key}: ')}"
         if reason:

@@ -99,15 +99,9 @@ class _SourceJob:
         if self._spec.limit:
             return min(self.raw.size, self._spec.limit * 2048)  # a guess
         files = self.raw.listing.files
-        return sum(
-            file.size
-            for file in files
-            if not _finished(self._root, file, file_key(self._settings, file, None))
-        )
+        return sum(file.size for file in files if not _finished(self._root, file, file_key(self._settings, file, None)))
 
-    def tasks(
-        self, errors: dict[str, str], begun: set[str], advance: Callable[[int], None]
-    ) -> Iterator[UnitTask]:
+    def tasks(self, errors: dict[str, str], begun: set[str], advance: Callable[[int], None]) -> Iterator[UnitTask]:
         spec, remaining = self._spec, self._spec.limit
         for file in self.raw.listing.files:
             if remaining == 0:
@@ -124,9 +118,7 @@ class _SourceJob:
             begun.add(key)
             column, count = self.raw.shape.column, 0
             try:
-                for unit in (
-                    read_first(file, spec, column, remaining) if remaining else read_units(file, spec, column)
-                ):
+                for unit in read_first(file, spec, column, remaining) if remaining else read_units(file, spec, column):
                     if key in errors:
                         break
                     remaining = remaining and remaining - sum(item is not Blank for item in unit.rows())
@@ -146,9 +138,7 @@ class _SourceJob:
         files = []
         for file, key in self._files:
             if key in errors or not (finished := _finished(self._root, file, key)):
-                raise UserError(
-                    errors.get(key, f"the shards of {file} went missing during the build. Build again.")
-                )
+                raise UserError(errors.get(key, f"the shards of {file} went missing during the build. Build again."))
             files.append(finished)
             if self._mirror:
                 self._mirror.keep_shards(key)
@@ -185,9 +175,7 @@ def _finished(root: Root, file: DataFile, key: str) -> FileShards | None:
         if not (record := _saved_shard(root, key, number)):
             return None
         firsts = record.tally.first_rejections
-        placed = {
-            reason: replace(first, row=first.row + base, file=file.name) for reason, first in firsts.items()
-        }
+        placed = {reason: replace(first, row=first.row + base, file=file.name) for reason, first in firsts.items()}
         shards.append(ShardRef(record.name, record.seal, base))
         tallies.append(replace(record.tally, first_rejections=placed))
         base += record.span

@@ -74,9 +74,7 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
         return UnitResult(task.file_key, task.unit.size, error=str(error))
     except MemoryError:
         return UnitResult(
-            task.file_key,
-            task.unit.size,
-            error=f"{task.file}: out of memory. Give it more, or use fewer `workers`.",
+            task.file_key, task.unit.size, error=f"{task.file}: out of memory. Give it more, or use fewer `workers`."
         )
     root, name = task.encoding.root, shard_name(task.file_key, task.number)
     encoded.shard.save(root.shards / name)

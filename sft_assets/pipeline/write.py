@@ -33,9 +33,7 @@ def write_output(project: Project, output: Output) -> OutputRecord:
         return record
 
 
-def write_files(
-    project: Project, name: str, plan: Plan, make_writer: MakeWriter, folder: Path
-) -> Counter[str]:
+def write_files(project: Project, name: str, plan: Plan, make_writer: MakeWriter, folder: Path) -> Counter[str]:
     """Returns the counts of examples that deserve a warning."""
     folder.mkdir()
     writers = [make_writer(folder, plan.split(split)) for split in plan.record.splits]
@@ -43,8 +41,7 @@ def write_files(
         writer.begin()
     parts = [part for writer in writers for part in parts_of(plan, writer.split, writer.parts())]
     counts = sum(
-        run_parts(project, f"Writing {name}", partial(_write_part, make_writer, folder), parts),
-        Counter[str](),
+        run_parts(project, f"Writing {name}", partial(_write_part, make_writer, folder), parts), Counter[str]()
     )
     for writer in writers:
         writer.finish(sum(part.split == writer.split.name for part in parts))

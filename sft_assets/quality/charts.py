@@ -25,10 +25,12 @@ def histogram(counts: Sequence[int], edges: Sequence[str], colour: str = "#388bf
         left, height = margin + index * step, max(count / tallest * (floor - _TOP), 1.5)
         if count:
             shapes.append(
-                f'<rect x="{left + 1:.1f}" y="{floor - height:.1f}" width="{step - 2:.1f}" height="{height:.1f}" rx="2" fill="{colour}"/>'
+                f'<rect x="{left + 1:.1f}" y="{floor - height:.1f}" width="{step - 2:.1f}" height="{height:.1f}" '
+                f'rx="2" fill="{colour}"/>'
             )
             shapes.append(
-                f'<text x="{left + step / 2:.1f}" y="{floor - height - 4:.1f}" text-anchor="middle" {_TEXT}>{short(count)}</text>'
+                f'<text x="{left + step / 2:.1f}" y="{floor - height - 4:.1f}" text-anchor="middle" '
+                f"{_TEXT}>{short(count)}</text>"
             )
     shapes += [
         f'<text x="{margin + index * step:.1f}" y="{_HEIGHT - 6}" text-anchor="middle" {_TEXT}>{edge}</text>'
@@ -44,8 +46,7 @@ def length_chart(by_bit_length: dict[int, int]) -> str:
     bits = range(max(min(by_bit_length, default=1) - 1, 1), max(by_bit_length, default=1) + 2)
     edges = [2 ** (bit - 1) for bit in (*bits, bits.stop)]
     return histogram(
-        [by_bit_length.get(bit, 0) for bit in bits],
-        [f"{edge >> 10}k" if edge >= 1024 else str(edge) for edge in edges],
+        [by_bit_length.get(bit, 0) for bit in bits], [f"{edge >> 10}k" if edge >= 1024 else str(edge) for edge in edges]
     )
 
 

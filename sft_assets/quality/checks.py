@@ -24,10 +24,7 @@ def check_source(source: SourceIndex, limits: Checks) -> list[Verdict]:
     verdicts = [_reject_rate(source, limits.max_rejected)]
     if source.shape.kind == "chat" and tally.tokens:
         return [*verdicts, mask_ratio(source.key, tally.trained, tally.tokens, limits.mask_ratio)]
-    return [
-        *verdicts,
-        Verdict("mask_ratio", source.key, True, "text has no mask" if tally.tokens else "no tokens"),
-    ]
+    return [*verdicts, Verdict("mask_ratio", source.key, True, "text has no mask" if tally.tokens else "no tokens")]
 
 
 def _reject_rate(source: SourceIndex, limit: float) -> Verdict:

@@ -34,28 +34,20 @@ def read_back(reader: BaseReader, split: Split, examples: range) -> Reading:
                 example, what = problem
                 return total + Reading(problem=f"{split.name} example {part.start + example} has {what}")
             tokens = len(found.ids.values)
-            total += Reading(
-                len(part), tokens, tokens if found.mask is None else int(np.count_nonzero(found.mask))
-            )
+            total += Reading(len(part), tokens, tokens if found.mask is None else int(np.count_nonzero(found.mask)))
     except Damaged as error:
         return total + Reading(problem=str(error).rstrip("."))
     return total
 
 
-def _difference(
-    found: Batch, planned: Batch, vocab_size: int, keeps_first_mask: bool
-) -> tuple[int, str] | None:
+def _difference(found: Batch, planned: Batch, vocab_size: int, keeps_first_mask: bool) -> tuple[int, str] | None:
     """The first example that is wrong, and how."""
 
     def first(wrong: np.ndarray) -> int:
         return int(planned.ids.rows_at(np.array([wrong.argmax()]))[0])
 
-    if not np.array_equal(found.ids.offsets, planned.ids.offsets) or len(found.ids.values) != len(
-        planned.ids.values
-    ):
-        wrong = (
-            found.ids.lengths != planned.ids.lengths if len(found.ids) == len(planned.ids) else np.zeros(1)
-        )
+    if not np.array_equal(found.ids.offsets, planned.ids.offsets) or len(found.ids.values) != len(planned.ids.values):
+        wrong = found.ids.lengths != planned.ids.lengths if len(found.ids) == len(planned.ids) else np.zeros(1)
         return int(wrong.argmax()), "another length than planned"
     ids = found.ids.values
     if (wrong := ids != planned.ids.values).any():

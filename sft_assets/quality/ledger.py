@@ -10,9 +10,7 @@ import pyarrow.parquet as pq
 from sft_assets.formats.manifest import Manifest
 
 
-def first_rejections(
-    manifest: Manifest, folder: Path, each: int
-) -> list[tuple[str, int, list[dict[str, Any]]]]:
+def first_rejections(manifest: Manifest, folder: Path, each: int) -> list[tuple[str, int, list[dict[str, Any]]]]:
     """Each reason, commonest first, with its count and its first few rows."""
     counts = sum((Counter(account.rejected) for account in manifest.sources.values()), Counter[str]())
     shown: dict[str, list[dict[str, Any]]] = {reason: [] for reason in counts}

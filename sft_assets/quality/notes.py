@@ -1,16 +1,13 @@
 """What a build counts along the way, in words."""
 
 _WORDS = {
-    "control_text": "spell a special token in their text, which was kept as text",
-    "reasoning_stripped": "lose the reasoning of earlier answers to the template; `split_turns: true` keeps it",
-    "unterminated": "have an answer that the template gives no end token, so they don't teach the model to stop",
-    "answers_left_out": "of the examples that `split_turns` made were left out, though other answers of their rows were kept",
-    "null_fields": "came from Parquet or Arrow structs, where a null argument can't be told from a missing one: nulls were dropped",
+    "control_text": "text that spells a special token was kept as text",
+    "reasoning_stripped": "the template strips the reasoning of earlier answers (`split_turns: true` keeps it)",
+    "unterminated": "the template gives an answer no end token, so the model isn't taught to stop there",
+    "answers_left_out": "an answer that `split_turns` made an example of was too long or a duplicate, and was left out",
+    "null_fields": "null tool arguments were dropped, since a Parquet or Arrow struct can't tell them from missing ones",
 }
 
 
 def describe_notes(key: str, notes: dict[str, int]) -> list[str]:
-    return [
-        f"{key}: {count:,} {'' if note == 'answers_left_out' else 'rows '}{_WORDS[note]}."
-        for note, count in notes.items()
-    ]
+    return [f"{key}: in {count:,} row{'s' * (count != 1)}, {_WORDS[note]}." for note, count in notes.items()]

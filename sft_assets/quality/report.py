@@ -39,9 +39,7 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         colours=COLOURS,
         rejected=sum(sum(account.rejected.values()) for account in manifest.sources.values()),
         padding=1 - train.tokens / (train.examples * manifest.row_length) if manifest.row_length else None,
-        unpacked_padding=1 - train.tokens / (len(lengths) * manifest.row_length)
-        if manifest.row_length
-        else None,
+        unpacked_padding=1 - train.tokens / (len(lengths) * manifest.row_length) if manifest.row_length else None,
         length_chart=charts.length_chart(length_histogram(lengths)),
         ratio_chart=charts.ratio_chart(_mask_ratios(index)) if manifest.masked else None,
         rejects=first_rejections(manifest, folder, _REJECTS_A_REASON),
@@ -62,23 +60,14 @@ def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict
     dataset = Dataset(folder / manifest.formats[0], manifest.formats[0], "train", folder / "index")
     reference = Reference((folder / "tokenizer" / "tokenizer.json").read_text("utf-8"))
     firsts: dict[str, int] = {}
-    for number, file in enumerate(
-        index.pieces["file"][index.starts["piece"][: min(len(index), 10_000)]].tolist()
-    ):
+    for number, file in enumerate(index.pieces["file"][index.starts["piece"][: min(len(index), 10_000)]].tolist()):
         firsts.setdefault(index.files[file][0], number)
-    numbers = list(dict.fromkeys([*firsts.values(), *range(min(3, len(index)))]))[
-        : max(min(len(firsts), _SAMPLES), 3)
-    ]
+    numbers = list(dict.fromkeys([*firsts.values(), *range(min(3, len(index)))]))[: max(min(len(firsts), _SAMPLES), 3)]
     samples = []
     for number in sorted(numbers):
         example = dataset[number]
         shown = passages(example, reference, _PASSAGE_CHARACTERS)
         samples.append(
-            {
-                "number": number,
-                "example": example,
-                "passages": shown[:_PASSAGES],
-                "more": len(shown) > _PASSAGES,
-            }
+            {"number": number, "example": example, "passages": shown[:_PASSAGES], "more": len(shown) > _PASSAGES}
         )
     return samples

@@ -21,9 +21,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
-                    )
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -54,9 +52,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
 def explain(error: ValidationError, where: str) -> str:
     lines = []
     for problem in error.errors():
-        place = ".".join(
-            str(part) for part in problem["loc"] if "[" not in str(part) and part != "constrained-int"
-        )
+        place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part != "constrained-int")
         if problem["type"] == "missing":
             cause = "this key is required."
         elif problem["type"] == "value_error":

@@ -4,15 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from sft_assets.errors import suggest
 
@@ -143,9 +135,7 @@ class SourceSpec(ChatOptions, FileOptions):
     @property
     def reading(self) -> dict[str, Any]:
         """The keys that decide what a file's rows become, for fingerprints."""
-        return self.model_dump(
-            include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"}
-        )
+        return self.model_dump(include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"})
 
 
 class OutputOptions(Section):
@@ -231,9 +221,7 @@ class Recipe(Section):
         seen: dict[str, str] = {}
         for name in self.datasets:
             if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
-                raise ValueError(
-                    f"datasets: `{name}` and `{other}` differ too little to be told apart everywhere."
-                )
+                raise ValueError(f"datasets: `{name}` and `{other}` differ too little to be told apart everywhere.")
         return self
 
     def checks_for(self, source: SourceSpec) -> Checks:

@@ -31,23 +31,14 @@ def _subsets(name: str, spec: SourceSpec) -> list[str]:
     subsets = list(spec.subsets or ())
     if subsets == ["*"]:
         if spec.path is None or "://" in spec.path:
-            raise UserError(
-                f'sources.{name}.subsets: "*" lists a local folder. Name remote subsets one by one.'
-            )
+            raise UserError(f'sources.{name}.subsets: "*" lists a local folder. Name remote subsets one by one.')
         folders = Path(spec.path).glob("*/")
         subsets = sorted(folder.name for folder in folders if not folder.name.startswith((".", "__")))
     if not subsets:
         raise UserError(f"sources.{name}.subsets: found no subfolders in {spec.path or spec.hub}.")
     for subset in subsets:
-        if (
-            "..." in subset
-            or "*" in subset
-            or not subset.isprintable()
-            or {"", ".", ".."} & set(subset.split("/"))
-        ):
-            raise UserError(
-                f"sources.{name}.subsets: {subset!r} can't name a partition. Use a plain folder name."
-            )
+        if "..." in subset or "*" in subset or not subset.isprintable() or {"", ".", ".."} & set(subset.split("/")):
+            raise UserError(f"sources.{name}.subsets: {subset!r} can't name a partition. Use a plain folder name.")
     return subsets
 
 

@@ -39,9 +39,7 @@ class DocumentEncoder:
         ids, reference = self._encoder.encode(texts), self._encoder.reference
         # The ids show which texts spell a special token, at no cost to those that don't.
         spelling = [
-            index
-            for index in self._encoder.rows_with_special_ids(ids)
-            if reference.spells_special(texts[index])
+            index for index in self._encoder.rows_with_special_ids(ids) if reference.spells_special(texts[index])
         ]
         literal = {}
         for index in () if self._parse_specials else spelling:
@@ -61,6 +59,7 @@ class DocumentEncoder:
         )
 
     def _text(self, row: Any) -> str:
+        value: Any
         if isinstance(row, dict) and self._template:
             try:
                 value = self._template.render({key: value for key, value in row.items() if value is not None})
@@ -68,9 +67,7 @@ class DocumentEncoder:
                 raise RowRejected("template_error", f"`text_template` failed: {error!s:.200}") from None
         elif isinstance(row, dict):
             if self._column not in row and self._column not in (row := lower_keys(row)):
-                raise RowRejected(
-                    "missing_column", f"no `{self._column}` among {', '.join(row)[:200] or 'no columns'}"
-                )
+                raise RowRejected("missing_column", f"no `{self._column}` among {', '.join(row)[:200] or 'no columns'}")
             value = row[self._column]
         elif isinstance(row, str | None):
             value = row

@@ -53,22 +53,17 @@ class UnitEncoder:
         for span, batch in _batches(items):  # noqa: B007
             read += len(batch)
             rejections += [
-                Rejection(row, item.reason, item.detail)
-                for row, item in batch
-                if isinstance(item, RowRejected)
+                Rejection(row, item.reason, item.detail) for row, item in batch if isinstance(item, RowRejected)
             ]
             batch = [(row, item) for row, item in batch if not isinstance(item, RowRejected)]
             encoded = self._encode_rows([item for _, item in batch])
             rejections += [
-                Rejection(batch[index][0], error.reason, error.detail)
-                for index, error in encoded.rejected.items()
+                Rejection(batch[index][0], error.reason, error.detail) for index, error in encoded.rejected.items()
             ]
             ids.append(encoded.ids)
             segments.append(encoded.segments)
             rows += [batch[index][0] for index in encoded.rows]
-            notes += encoded.notes + Counter(
-                null_fields=sum(isinstance(item, NullsDropped) for _, item in batch)
-            )
+            notes += encoded.notes + Counter(null_fields=sum(isinstance(item, NullsDropped) for _, item in batch))
         rejections.sort(key=lambda rejection: rejection.row)
 
         tokens = Ragged.concatenate(ids, self._dtype)
@@ -76,18 +71,14 @@ class UnitEncoder:
             tokens,
             Ragged.concatenate(segments, SEGMENT),
             np.array(rows, np.uint32),
-            np.fromiter(
-                (content_hash(tokens[index]) for index in range(len(tokens))), np.uint64, len(tokens)
-            ),
+            np.fromiter((content_hash(tokens[index]) for index in range(len(tokens))), np.uint64, len(tokens)),
             pa.array([(item.row, item.reason, item.detail) for item in rejections], REJECTED),
         )
         tally = Tally(
             read=read,
             examples=len(tokens),
             tokens=len(tokens.values),
-            trained=int(trained_counts(apply_policy(shard.segments)).sum())
-            if self._is_chat
-            else len(tokens.values),
+            trained=int(trained_counts(apply_policy(shard.segments)).sum()) if self._is_chat else len(tokens.values),
             rejected=dict(Counter(rejection.reason for rejection in rejections)),
             first_rejections={rejection.reason: rejection for rejection in reversed(rejections)},
             notes=dict(notes),
@@ -101,9 +92,7 @@ class UnitEncoder:
     def show(self, shard: TokenShard, entry: int, most_characters: int) -> list[Passage]:
         """An example under the default mask policy."""
         segments = apply_policy(shard.segments.slice(entry, entry + 1)).values
-        return passages(
-            Example.from_segments(shard.ids[entry], segments), self._encoder.reference, most_characters
-        )
+        return passages(Example.from_segments(shard.ids[entry], segments), self._encoder.reference, most_characters)
 
 
 def _batches(items: Iterable[Any]) -> Iterator[tuple[int, list[tuple[int, Any]]]]:

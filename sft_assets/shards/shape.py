@@ -18,10 +18,8 @@ _TEXT_COLUMNS = ("text", "content")
 
 
 def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
-    if spec.dialect not in (None, "text", *dialects.DIALECTS):
-        raise UserError(
-            f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, ['text', *dialects.DIALECTS])}"
-        )
+    if spec.dialect and spec.dialect not in ("text", *dialects.DIALECTS):
+        raise UserError(f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, ['text', *dialects.DIALECTS])}")
     for file in files:
         items = [
             item
@@ -46,27 +44,20 @@ def _shape_of(rows: list[Any], spec: SourceSpec, file: DataFile) -> Shape:
             raise UserError(f"{file} has no column `{name}`, which `{key}` names. {suggest(name, columns)}")
     if spec.dialect != "text":
         found = Counter(dialect for row in rows if (dialect := _dialect(row, spec)))
-        if found and (
-            spec.dialect or 2 * found.total() >= len(rows) or not _text_column(objects, columns, spec)
-        ):
+        if found and (spec.dialect or 2 * found.total() >= len(rows) or not _text_column(objects, columns, spec)):
             dialect = found.most_common(1)[0][0]
             return Shape("chat", description=f"chat: {_describe(dialect, objects, spec)}")
     if any(map(dialects.is_preference_pair, objects)) and not spec.column:
         raise UserError(
-            f"{file} holds `chosen`/`rejected` preference pairs, which are not supported. To train on the chosen answers, set `column: chosen`."
+            f"{file} holds `chosen`/`rejected` preference pairs, which are not supported. To train on the chosen "
+            "answers, set `column: chosen`."
         )
     if column := _text_column(objects, columns, spec):
         return Shape("text", column, f"text in `{column}`")
     if not objects and all(isinstance(row, str) for row in rows):
         return Shape("text", "text", "text, a string a row")
-    if (
-        len(rows) == 1
-        and objects
-        and (lists := [key for key, value in rows[0].items() if isinstance(value, list)])
-    ):
-        raise UserError(
-            f"{file} is one JSON object. If its rows are under `{lists[0]}`, set `field: {lists[0]}`."
-        )
+    if len(rows) == 1 and objects and (lists := [key for key, value in rows[0].items() if isinstance(value, list)]):
+        raise UserError(f"{file} is one JSON object. If its rows are under `{lists[0]}`, set `field: {lists[0]}`.")
     raise UserError(
         f"{file}: can't tell what to train on among the columns {', '.join(columns[:20]) or '(none)'}. "
         "Set `column` to the text or the messages, or name a `prompt` and a `completion`."
@@ -75,9 +66,7 @@ def _shape_of(rows: list[Any], spec: SourceSpec, file: DataFile) -> Shape:
 
 def _describe(dialect: str, rows: list[Row], spec: SourceSpec) -> str:
     if dialect == "prompt_completion":
-        return "a prompt and a completion" + (
-            "" if spec.as_chat else ", joined without a template if they are strings"
-        )
+        return "a prompt and a completion" + ("" if spec.as_chat else ", joined without a template if they are strings")
     for row in rows if dialect == "messages" else ():
         if column := find_column(row, spec):
             turns = row[column] if isinstance(row[column], list) else []
@@ -108,7 +97,5 @@ def _text_column(rows: list[Row], columns: list[str], spec: SourceSpec) -> str |
     if usual and "role" in columns:  # a message a row
         return None
     return usual or (
-        columns[0]
-        if len(columns) == 1 and any(isinstance(row.get(columns[0]), str) for row in rows)
-        else None
+        columns[0] if len(columns) == 1 and any(isinstance(row.get(columns[0]), str) for row in rows) else None
     )

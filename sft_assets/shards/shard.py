@@ -52,7 +52,7 @@ class TokenShard:
             record = pa.ipc.open_file(source).get_batch(0)
 
         def array(name: str) -> np.ndarray:
-            return record[name].values.to_numpy()  # type: ignore[no-any-return]
+            return record[name].values.to_numpy()
 
         return cls(
             Ragged(array("ids"), array("id_offsets")),

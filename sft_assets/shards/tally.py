@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -42,17 +43,13 @@ class Tally(msgspec.Struct, frozen=True):
 def add_tallies(tallies: Iterable[Tally]) -> Tally:
     tallies = list(tallies)
     numbers = ("read", "examples", "tokens", "trained", "bytes", "seconds")
-    totals = {name: sum(getattr(tally, name) for tally in tallies) for name in numbers}
+    totals: dict[str, Any] = {name: sum(getattr(tally, name) for tally in tallies) for name in numbers}
     for name in ("rejected", "notes", "lengths", "engines"):
         counter: Counter[object] = Counter()
         for tally in tallies:
             counter.update(getattr(tally, name))
         totals[name] = dict(counter.most_common())
-    first = {
-        reason: rejection
-        for tally in reversed(tallies)
-        for reason, rejection in tally.first_rejections.items()
-    }
+    first = {reason: rejection for tally in reversed(tallies) for reason, rejection in tally.first_rejections.items()}
     return Tally(**totals, first_rejections=first)
 
 

@@ -52,7 +52,7 @@ class DataFile(msgspec.Struct, frozen=True):
         from sft_assets.storage.remote import filesystem
 
         system, path = filesystem(self.location)
-        return system.open(path, "rb")  # type: ignore[no-any-return]
+        return system.open(path, "rb")
 
     def require_unchanged(self) -> None:
         if self.stamp and stamp_of(Path(self.location).stat()) != self.stamp:
@@ -85,9 +85,7 @@ def choose_data_files(names: Sequence[str], place: str, any_suffix: bool) -> tup
     """The files that hold data, and the others that the user may have thought did."""
     candidates = [name for name in names if not is_side_file(name)]
     formats = {name: FORMAT_OF_SUFFIX.get(suffix_of(name)) for name in candidates}
-    chosen = (
-        candidates if any_suffix else [name for name, kind in formats.items() if kind not in (None, "text")]
-    )
+    chosen = candidates if any_suffix else [name for name, kind in formats.items() if kind not in (None, "text")]
     if not chosen and (scripts := [name for name in candidates if name.endswith(".py") and "/" not in name]):
         raise UserError(
             f"{place} is a script dataset: it has {scripts[0]} and no data files, and scripts are never run. "

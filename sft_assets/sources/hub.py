@@ -34,15 +34,9 @@ def resolve_commit(repo: str, revision: str | None) -> str:
     try:
         if constants.is_offline_mode():
             return _cached_commit(repo, revision)
-        return str(
-            ask_hub(
-                repo, lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha"], timeout=30)
-            ).sha
-        )
+        return str(ask_hub(repo, lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha"], timeout=30)).sha)
     except HFValidationError:
-        raise UserError(
-            f"`{repo}` is not a Hub name such as `owner/name`. For local files, use `path`."
-        ) from None
+        raise UserError(f"`{repo}` is not a Hub name such as `owner/name`. For local files, use `path`.") from None
 
 
 def list_hub(partition: Partition, commit: str) -> Listing:
@@ -57,9 +51,7 @@ def list_hub(partition: Partition, commit: str) -> Listing:
     names = []
     for pattern in spec.split or ("train",):
         if not (matches := [split for split in splits if fnmatchcase(split, pattern)]):
-            raise UserError(
-                f"{repo} has no split `{pattern}`. Set `split` to one or more of: {', '.join(splits)}."
-            )
+            raise UserError(f"{repo} has no split `{pattern}`. Set `split` to one or more of: {', '.join(splits)}.")
         names += [name for split in matches for name in splits[split]]
     names, _ = choose_data_files(list(dict.fromkeys(names)), repo, any_suffix=spec.format is not None)
     # As in `datasets`, the commonest format is the data.
@@ -87,9 +79,7 @@ def _cached_commit(repo: str, revision: str | None) -> str:
 
 def _cached_tree(repo: str, commit: str) -> Tree:
     """The cache names each blob for its content hash."""
-    log.warning(
-        "%s: HF_HUB_OFFLINE is set, so only its files in the cache are read. That may not be all.", repo
-    )
+    log.warning("%s: HF_HUB_OFFLINE is set, so only its files in the cache are read. That may not be all.", repo)
     snapshot = _cache_of(repo) / "snapshots" / commit
     files = sorted(path for path in snapshot.rglob("*") if path.is_file())
     return {
@@ -141,9 +131,7 @@ def _choose_config(
     name = subset or name
     if name is None:
         defaults = [
-            key
-            for key, config in configs.items()
-            if config.get("default") or key == "default" or len(configs) == 1
+            key for key, config in configs.items() if config.get("default") or key == "default" or len(configs) == 1
         ]
         if configs and not defaults:
             raise UserError(f"{repo} has several configs. Set `config` to one of: {', '.join(configs)}.")
@@ -160,17 +148,10 @@ def _splits(repo: str, tree: Tree, data_files: Any, folder: str) -> dict[str, li
     splits: dict[str, list[str]] = {}
     with _in_memory(tree) as root:
         base = f"memory://{root}/{folder}".rstrip("/")
-        for split, patterns in (
-            sanitize_patterns(data_files) if data_files else get_data_patterns(base)
-        ).items():
+        for split, patterns in (sanitize_patterns(data_files) if data_files else get_data_patterns(base)).items():
             names = splits.setdefault(str(split), [])
             for pattern in patterns:
-                if (
-                    "://" in pattern
-                    or "::" in pattern
-                    or pattern.startswith("/")
-                    or ".." in pattern.split("/")
-                ):
+                if "://" in pattern or "::" in pattern or pattern.startswith("/") or ".." in pattern.split("/"):
                     raise UserError(f"{repo}: its README.md points outside the repository, at {pattern!r}.")
                 try:
                     names += sorted(url.partition(f"{root}/")[2] for url in resolve_pattern(pattern, base))

@@ -8,14 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import httpx2
-from huggingface_hub import (
-    constants,
-    errors,
-    get_session,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status
 
 from sft_assets.errors import UserError
@@ -37,16 +30,10 @@ def ask_hub(repo: str, request: Callable[[], T]) -> T:
             errors.OfflineModeIsEnabled,
             httpx2.TransportError,
         ) as error:
-            cause = (
-                error.__cause__
-                if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__
-                else error
-            )
+            cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
             if (pause := _pause(cause, wait)) is None:
                 raise UserError(_explain(repo, cause)) from None
-            log.warning(
-                "%s: the Hub failed (%s). Trying again in %g s.", repo, _status(cause) or "no answer", pause
-            )
+            log.warning("%s: the Hub failed (%s). Trying again in %g s.", repo, _status(cause) or "no answer", pause)
             time.sleep(pause)
     raise AssertionError("the last attempt returns or raises")
 
@@ -61,10 +48,7 @@ def _pause(error: BaseException, wait: float | None) -> float | None:
         return wait
     if not isinstance(error, errors.HfHubHTTPError) or _status(error) not in (408, 429, 500, 502, 503, 504):
         return None
-    asked = (
-        error.response.headers.get("Retry-After")
-        or error.response.headers.get("RateLimit", "").rpartition("t=")[2]
-    )
+    asked = error.response.headers.get("Retry-After") or error.response.headers.get("RateLimit", "").rpartition("t=")[2]
     return min(float(asked), _LONGEST_WAIT) if asked.isdecimal() else wait
 
 
@@ -75,9 +59,7 @@ def _explain(repo: str, error: BaseException) -> str:
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{repo} has no such `revision`."
     if isinstance(error, errors.RepositoryNotFoundError):
-        return (
-            f"The Hub has no dataset {repo} that you can see. Check the name; if it is private, set HF_TOKEN."
-        )
+        return f"The Hub has no dataset {repo} that you can see. Check the name; if it is private, set HF_TOKEN."
     if constants.is_offline_mode():
         return f"{repo} is not in the Hub's cache, and HF_HUB_OFFLINE is set."
     if status := _status(error):

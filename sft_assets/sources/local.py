@@ -95,9 +95,7 @@ def _list_url(url: str, any_suffix: bool) -> Listing:
     else:
         base = path.partition("*")[0].rpartition("/")[0] if "*" in path else path.rstrip("/")
         found = system.glob(path, detail=True) if "*" in path else system.find(path, detail=True)
-        details = {
-            key.removeprefix(base).lstrip("/"): info for key, info in found.items() if info["type"] == "file"
-        }
+        details = {key.removeprefix(base).lstrip("/"): info for key, info in found.items() if info["type"] == "file"}
         if not details:
             raise UserError(f"{url} matches no file.")
         names, skipped = choose_data_files(sorted(details), url, any_suffix)

@@ -48,9 +48,7 @@ def too_large() -> RowRejected:
 
 def bad_encoding(error: UnicodeDecodeError) -> RowRejected:
     byte = error.object[error.start]
-    return RowRejected(
-        "bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252."
-    )
+    return RowRejected("bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252.")
 
 
 @contextmanager
@@ -63,8 +61,6 @@ def blaming(file: DataFile) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"{file} can't be opened: {error.strerror or type(error).__name__}.") from None
     except UnicodeError as error:
-        raise UserError(
-            f"{file} is not in the encoding that it seems to be ({error}). Set `encoding`."
-        ) from None
+        raise UserError(f"{file} is not in the encoding that it seems to be ({error}). Set `encoding`.") from None
     except Exception as error:  # each codec and file system has errors of its own
         raise UserError(f"{file} is damaged or cut short: {error!s:.300}") from error

@@ -48,10 +48,7 @@ def _exchange(first: Path, second: Path) -> bool:
     libc, swap, here = ctypes.CDLL(None), 2, -100
     if sys.platform == "darwin":
         return libc.renamex_np(os.fsencode(first), os.fsencode(second), swap) == 0
-    return (
-        hasattr(libc, "renameat2")
-        and libc.renameat2(here, os.fsencode(first), here, os.fsencode(second), swap) == 0
-    )
+    return hasattr(libc, "renameat2") and libc.renameat2(here, os.fsencode(first), here, os.fsencode(second), swap) == 0
 
 
 def _replace_in_two_steps(draft: Path, path: Path) -> None:

@@ -40,9 +40,7 @@ class Seal(msgspec.Struct, frozen=True):
             stat = path.stat()
         except FileNotFoundError:
             return False
-        return stat.st_size == self.size and (
-            stat.st_mtime_ns == self.modified_ns or checksum(path) == self.xxh128
-        )
+        return stat.st_size == self.size and (stat.st_mtime_ns == self.modified_ns or checksum(path) == self.xxh128)
 
 
 def seal_folder(folder: Path) -> dict[str, Seal]:

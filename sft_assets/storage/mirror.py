@@ -24,9 +24,7 @@ class Mirror:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sft-assets"
-        self.local = Root(
-            Path(os.environ.get("SFT_ASSETS_WORK_DIR") or cache).absolute() / fingerprint(self.url)[:16]
-        )
+        self.local = Root(Path(os.environ.get("SFT_ASSETS_WORK_DIR") or cache).absolute() / fingerprint(self.url)[:16])
 
     def fetch_shards(self, file_key: str) -> None:
         folder = self.local.shards / file_key
@@ -65,18 +63,14 @@ class Mirror:
         while they are copied over the old ones. Then it points home again.
         """
         folder = self.local.published(dataset)
-        manifest, previous = (
-            json.loads((folder / "manifest.json").read_bytes()),
-            self.published_manifest(dataset),
-        )
+        manifest, previous = (json.loads((folder / "manifest.json").read_bytes()), self.published_manifest(dataset))
         names = list(manifest["files"])
         with self._store() as (system, base):
             home = f"{base}/datasets/{dataset}"
 
             def commit(files_folder: str) -> None:
                 system.pipe_file(
-                    f"{home}/manifest.json",
-                    json.dumps({**manifest, "folder": files_folder}, indent=2).encode(),
+                    f"{home}/manifest.json", json.dumps({**manifest, "folder": files_folder}, indent=2).encode()
                 )
 
             sizes = {name: info["size"] for name, info in system.find(home, detail=True).items()}

@@ -28,14 +28,7 @@ def ask_transformers(name: str, revision: str | None, trust_remote_code: bool) -
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
         process = subprocess.run(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                __name__,
-                json.dumps([name, revision, trust_remote_code]),
-                str(answer),
-            ],
+            [sys.executable, "-P", "-m", __name__, json.dumps([name, revision, trust_remote_code]), str(answer)],
             env={**os.environ, "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -68,9 +61,7 @@ def _view(name: str, revision: str | None, trust_remote_code: bool) -> AutoToken
     return AutoTokenizerView(
         saved=Path(found).read_text("utf-8") if found else None,
         rebuilt=tokenizer.backend_tokenizer.to_str(),
-        special_tokens={
-            key: token for key, token in tokenizer.special_tokens_map.items() if isinstance(token, str)
-        },
+        special_tokens={key: token for key, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
         templates={key: templates[key] for key in ("default", "tool_use") if key in templates},
         commit=Path(found).parent.name if found and not Path(name).is_dir() else None,
     )

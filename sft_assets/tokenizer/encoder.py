@@ -54,10 +54,8 @@ class TextEncoder:
         starts = offsets_of([len(text) for text in texts])
         if self._engine is None:
             pairs = [self.reference.encode_aligned(text) for text in texts]
-            stops = [stops + start for (_, stops), start in zip(pairs, starts, strict=False)]
-            return Ragged.from_rows([ids for ids, _ in pairs], np.uint32), Ragged.from_rows(
-                stops, np.int64
-            ).values
+            shifted = [stops + start for (_, stops), start in zip(pairs, starts, strict=False)]
+            return Ragged.from_rows([ids for ids, _ in pairs], np.uint32), Ragged.from_rows(stops, np.int64).values
         ids = self.encode(texts)
         total = offsets_of(self._widths[ids.values])
         spelled = total[ids.offsets]
@@ -79,10 +77,7 @@ class TextEncoder:
 
     def _choose_engine(self, definition: str) -> tuple[str, Engine | None]:
         added = [token.content for token in self.reference.added.values()]
-        texts = [
-            *PROBE_TEXTS,
-            *(f"{token}a {token} b\n{token}\n{token}" for token in added[:40] + added[-40:]),
-        ]
+        texts = [*PROBE_TEXTS, *(f"{token}a {token} b\n{token}\n{token}" for token in added[:40] + added[-40:])]
         expected = Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
         for name, load in ENGINES.items():
             try:
@@ -128,6 +123,6 @@ class TextEncoder:
                 widths[id] = token[3] not in "89AB"
             else:
                 widths[id] = len(token)
-        for id, token in self.reference.added.items():
-            widths[id] = len(token.content)
+        for id, added in self.reference.added.items():
+            widths[id] = len(added.content)
         return widths

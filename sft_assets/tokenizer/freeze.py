@@ -1,5 +1,6 @@
 """From the recipe's `tokenizer` section to a frozen tokenizer."""
 
+from functools import lru_cache
 from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
@@ -17,21 +18,27 @@ _TOKENIZER_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"}
 
 def inputs_fingerprint(spec: TokenizerSpec) -> str:
     """Leaves out the Hub's current commit: a Hub tokenizer stays frozen until the recipe changes."""
-    folder = Path(spec.name)
+    return fingerprint(spec.model_dump(), _folder_fingerprint(spec.name), _chosen_template(spec))
+
+
+def _folder_fingerprint(name: str) -> str:
+    folder = Path(name)
     files = sorted([*folder.glob("*"), *folder.glob("*/*.jinja")]) if folder.is_dir() else []
-    contents = [(file.name, checksum(file)) for file in files if file.suffix in _TOKENIZER_SUFFIXES]
-    return fingerprint(spec.model_dump(), contents, _chosen_template(spec))
+    return fingerprint([(file.name, checksum(file)) for file in files if file.suffix in _TOKENIZER_SUFFIXES])
+
+
+@lru_cache(maxsize=8)
+def _view(name: str, revision: str | None, trust_remote_code: bool, contents: str) -> AutoTokenizerView:
+    return ask_transformers(name, revision, trust_remote_code)
 
 
 def freeze(spec: TokenizerSpec) -> FrozenTokenizer:
     if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
         raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
     inputs, template = inputs_fingerprint(spec), _chosen_template(spec)
-    view = ask_transformers(spec.name, spec.revision, spec.trust_remote_code)
+    view = _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
     tokenizer, warnings = _choose_reference(spec, view)
-    tokenizer.add_special_tokens(
-        [AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens]
-    )
+    tokenizer.add_special_tokens([AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens])
 
     built_in = spec.chat_template if spec.chat_template in BUILT_IN_TEMPLATES else None
     if built_in:
@@ -80,10 +87,7 @@ def _choose_reference(spec: TokenizerSpec, view: AutoTokenizerView) -> tuple[Tok
     # tokenizer_config.json may add tokens that tokenizer.json lacks, or mark its tokens as special.
     saved.add_tokens([token for _, token in sorted(rebuilt.get_added_tokens_decoder().items())])
     for text in PROBE_TEXTS if spec.reference is None else ():
-        if (
-            saved.encode(text, add_special_tokens=False).ids
-            != rebuilt.encode(text, add_special_tokens=False).ids
-        ):
+        if saved.encode(text, add_special_tokens=False).ids != rebuilt.encode(text, add_special_tokens=False).ids:
             return saved, (
                 f"{spec.name}: AutoTokenizer and tokenizer.json give different ids, such as for {text[:40]!r}. "
                 "Using tokenizer.json. Set `tokenizer.reference` to `tokenizer.json` or `transformers` to choose.",

@@ -44,9 +44,7 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
         (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n", "utf-8")
         (folder / "tokenizer.json").write_text(self.definition, "utf-8")
         for name, template in self.info.templates.items():
-            path = folder / (
-                "chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja"
-            )
+            path = folder / ("chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja")
             path.parent.mkdir(exist_ok=True)
             path.write_text(template, "utf-8")
         save_record(folder / RECORD, self.info)

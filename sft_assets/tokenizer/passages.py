@@ -34,9 +34,7 @@ class Passage:
 def passages(example: Example, reference: Reference, most_characters: int | None = None) -> list[Passage]:
     segments = example.segments or (Segment(0, len(example.input_ids), 0, "text", True),)
     return [
-        Passage(
-            segment, shorten(_decode(example.input_ids, segment, reference, most_characters), most_characters)
-        )
+        Passage(segment, shorten(_decode(example.input_ids, segment, reference, most_characters), most_characters))
         for segment in segments
     ]
 
@@ -65,9 +63,7 @@ def marked_lines(shown: Sequence[Passage]) -> list[tuple[str, Passage, str]]:
     for passage in shown:
         texts = printable(passage.text).replace("\n", "↵\n").removesuffix("\n").split("\n")
         for number, text in enumerate(texts):
-            label = (
-                f"{'+' if passage.segment.trained else ' '} {'' if number else passage.segment.kind:<11} │ "
-            )
+            label = f"{'+' if passage.segment.trained else ' '} {'' if number else passage.segment.kind:<11} │ "
             lines.append((label, passage, text))
     return lines
 

@@ -43,9 +43,7 @@ def to_conversation(row: Any, options: ChatOptions) -> Conversation:
     if name is None or not DIALECTS[name].matches(row, options):
         if name is None and is_preference_pair(row):
             raise RowRejected("preference_pair", "`chosen`/`rejected` pairs are not supported")
-        raise RowRejected(
-            "unknown_shape", f"found no conversation in the columns {', '.join(row) or '(none)'}"
-        )
+        raise RowRejected("unknown_shape", f"found no conversation in the columns {', '.join(row) or '(none)'}")
     return DIALECTS[name].read(row, options)
 
 

@@ -19,13 +19,8 @@ def read(row: Row, options: ChatOptions) -> Conversation:
     messages = []
     for number, entry in enumerate(history, 1):
         is_pair = isinstance(entry, list) and len(entry) == 2
-        messages += read_turn(
-            {"user": entry[0], "assistant": entry[1]} if is_pair else entry, number, options
-        )
-    parts = [
-        as_text(row["instruction"], "`instruction`"),
-        as_text(first_present(row, "input", "context"), "`input`"),
-    ]
+        messages += read_turn({"user": entry[0], "assistant": entry[1]} if is_pair else entry, number, options)
+    parts = [as_text(row["instruction"], "`instruction`"), as_text(first_present(row, "input", "context"), "`input`")]
     answer = as_text(first_present(row, "output", "response"), "`output`")
     messages += [Message("user", "\n".join(filter(None, parts))), Message("assistant", answer)]
     return with_context(messages, row)

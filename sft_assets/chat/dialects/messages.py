@@ -27,16 +27,12 @@ def find_column(row: Row, options: ChatOptions) -> str | None:
             return column
     if "instruction" in row:
         return None
-    lists = [
-        key for key, value in row.items() if isinstance(value, list) and value and is_turn(value[0], options)
-    ]
+    lists = [key for key, value in row.items() if isinstance(value, list) and value and is_turn(value[0], options)]
     return lists[0] if len(lists) == 1 and lists[0] not in _PARTS else None
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list) or (
-        isinstance(value, str) and value.lstrip()[:1] == "[" and "{" in value[:40]
-    )
+    return isinstance(value, list) or (isinstance(value, str) and value.lstrip()[:1] == "[" and "{" in value[:40])
 
 
 def read(row: Row, options: ChatOptions) -> Conversation:
@@ -82,7 +78,6 @@ def _tools_in_metadata(row: Row) -> Any:
 def _lists_tools(system: str, tools: list[dict[str, Any]]) -> bool:
     """Hermes has the tools in its system prompt already, and the template would list them again."""
     names = (
-        tool["function"].get("name") if isinstance(tool.get("function"), dict) else tool.get("name")
-        for tool in tools
+        tool["function"].get("name") if isinstance(tool.get("function"), dict) else tool.get("name") for tool in tools
     )
     return "<tools>" in system and all(str(name) in system or json.dumps(name) in system for name in names)

@@ -14,16 +14,12 @@ from sft_assets.errors import RowRejected
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # A call's name at the start of a line, or an argument's name: neither need be a Python identifier.
-_NAME = re.compile(
-    rf"{_STRING}|^[ \t]*([^\s()'\"]++)(?=\()|(?<=[(,])\s*+([\w$.-]++)(?=\s*=)", re.MULTILINE | re.DOTALL
-)
+_NAME = re.compile(rf"{_STRING}|^[ \t]*([^\s()'\"]++)(?=\()|(?<=[(,])\s*+([\w$.-]++)(?=\s*=)", re.MULTILINE | re.DOTALL)
 
 
 def read_tools(value: Any) -> list[dict[str, Any]]:
     tools = from_json(value, "the tool list", "bad_tools") or []
-    tools = [
-        from_json(tool, "a tool", "bad_tools") for tool in (tools if isinstance(tools, list) else [tools])
-    ]
+    tools = [from_json(tool, "a tool", "bad_tools") for tool in (tools if isinstance(tools, list) else [tools])]
     for tool in tools:
         if not isinstance(tool, dict):
             raise RowRejected("bad_tools", f"a tool should be an object, not {tool!r:.60}")
@@ -43,11 +39,7 @@ def read_calls(value: Any) -> tuple[ToolCall, ...]:
 def _read_call(value: Any) -> ToolCall:
     call = from_json(value, "the tool call", "bad_tool_call")
     function = call.get("function", call) if isinstance(call, dict) else None
-    if (
-        not isinstance(function, dict)
-        or not isinstance(function.get("name"), str)
-        or not function["name"].strip()
-    ):
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"].strip():
         raise RowRejected("bad_tool_call", f"a tool call needs a name: {call!r:.80}")
     arguments = first_present(function, "arguments", "parameters", "input", "args")
     if not isinstance(arguments, dict | str | None):
@@ -62,9 +54,7 @@ def parse_python_calls(text: str) -> tuple[ToolCall, ...]:
 
     def rename(match: re.Match[str]) -> str:
         name = match[1] or match[2]
-        if name is None or (
-            match[2] and name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        ):
+        if name is None or (match[2] and name.isascii() and name.isidentifier() and not keyword.iskeyword(name)):
             return match[0]
         names[alias := f"_name_{len(names)}"] = name
         return alias
@@ -95,9 +85,7 @@ def _literal(node: ast.expr | None) -> Any:
             return [_literal(item) for item in items]
         case ast.Dict(keys, values):
             return {_literal(key): _literal(value) for key, value in zip(keys, values, strict=True)}
-        case ast.Constant() | ast.UnaryOp() if isinstance(
-            value := ast.literal_eval(node), str | int | float | None
-        ):
+        case ast.Constant() | ast.UnaryOp() if isinstance(value := ast.literal_eval(node), str | int | float | None):
             return value
     raise ValueError(node)
 
@@ -105,9 +93,7 @@ def _literal(node: ast.expr | None) -> Any:
 def format_python_calls(calls: tuple[ToolCall, ...]) -> str:
     lines = []
     for call in calls:
-        arguments = (
-            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments_of(call).items()
-        )
+        arguments = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments_of(call).items())
         lines.append(f"{call.name}({', '.join(arguments)})")
     return "\n".join(lines)
 

@@ -1,7 +1,7 @@
 """One entry of a message list, in any notation, as messages."""
 
 import json
-from typing import Any
+from typing import Any, TypeGuard
 
 from sft_assets.chat.conversation import Message
 from sft_assets.chat.dialects.fields import Row, as_text, first_present, from_json, is_false, lower_keys
@@ -41,9 +41,7 @@ def read_turn(entry: Any, number: int, options: ChatOptions) -> list[Message]:
     if name is None:
         # {"user": "...", "bot": "..."}: the keys are the speakers.
         if speakers := _speakers(turn, options):
-            return [
-                Message(role, as_text(turn[key], f"`{key}` in message {number}")) for role, key in speakers
-            ]
+            return [Message(role, as_text(turn[key], f"`{key}` in message {number}")) for role, key in speakers]
         raise RowRejected("bad_message", f"message {number} has no role. Name its key with `role_field`.")
     role = _role(name, options)
     if role is None:
@@ -55,9 +53,7 @@ def _read_message(turn: Row, role: Role, name: str, where: str, options: ChatOpt
     content_keys = [options.content_field.lower()] if options.content_field else ["content", "value", "text"]
     content = first_present(turn, *content_keys)
     calls = read_calls(turn.get("tool_calls") or turn.get("function_call"))
-    reasoning = as_text(
-        next((turn[key] for key in _REASONING if turn.get(key)), None), f"the reasoning of {where}"
-    )
+    reasoning = as_text(next((turn[key] for key in _REASONING if turn.get(key)), None), f"the reasoning of {where}")
     results: list[Message] = []
     if name in _CALLERS:
         content, calls = "", calls + read_calls(content)
@@ -72,14 +68,8 @@ def _read_message(turn: Row, role: Role, name: str, where: str, options: ChatOpt
 
     known = _READ | {*content_keys, (options.role_field or "role").lower()}
     extra = {key: value for key, value in turn.items() if key not in known and value is not None}
-    if (
-        extra
-        and not (calls or reasoning or function_calls)
-        and not turn.keys() & {*content_keys, "functions"}
-    ):
-        raise RowRejected(
-            "bad_message", f"{where} has no content, only {', '.join(extra)}. Set `content_field`."
-        )
+    if extra and not (calls or reasoning or function_calls) and not turn.keys() & {*content_keys, "functions"}:
+        raise RowRejected("bad_message", f"{where} has no content, only {', '.join(extra)}. Set `content_field`.")
     message = Message(
         role,
         as_text(content, f"the content of {where}"),
@@ -122,7 +112,7 @@ def _read_blocks(blocks: list[Any], where: str) -> tuple[str, str, list[Any], li
     return text, thinking, uses, results
 
 
-def _are_blocks(content: Any) -> bool:
+def _are_blocks(content: Any) -> TypeGuard[list[Any]]:
     """Tells content parts from a tool's result that happens to be a list."""
     kinds = ("text", "image", "image_url", "audio", "input_audio", "video")
     return (

@@ -13,9 +13,7 @@ from sft_assets.sources.units import Blank, ParsedRows, Unit, blaming
 _SAMPLE_UNIT_BYTES = 1 << 18
 
 
-def read_units(
-    file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None
-) -> Iterator[Unit]:
+def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
     """`column` is the only one that is needed. A small `unit_bytes` says that the reading may stop early."""
     if file.size == 0 and file.is_local:
         return
@@ -38,9 +36,7 @@ def read_units(
             elif kind == "text":
                 yield from plain_text.units(stream, spec.documents, unit_bytes)
             elif kind is None and stream.head.lstrip()[:1] not in (b"{", b"[", b""):
-                raise UserError(
-                    f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text."
-                )
+                raise UserError(f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text.")
             elif kind == "jsonl" or (spec.field is None and json_lines.looks_like(stream.head, file.name)):
                 yield from json_lines.units(file, stream, unit_bytes)
             else:

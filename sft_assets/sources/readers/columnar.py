@@ -42,17 +42,12 @@ class Batches:
 
 def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
     with file.open(whole=whole and column is None) as source:
-        parquet = pq.ParquetFile(
-            source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
+        parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
         columns, metadata = _select(parquet.schema_arrow, column), parquet.metadata
         groups: list[int] = []
         for group in range(metadata.num_row_groups):
             size = metadata.row_group(group).total_byte_size
-            if (
-                groups
-                and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes
-            ):
+            if groups and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes:
                 yield RowGroups(file, groups, columns, _share(file, metadata, groups))
                 groups = []
             if size <= 2 * unit_bytes:
@@ -86,14 +81,10 @@ def _select(schema: pa.Schema, column: str | None) -> list[str] | None:
 
 
 def _share(file: DataFile, metadata: pq.FileMetaData, groups: list[int]) -> int:
-    return int(
-        file.size * sum(metadata.row_group(group).num_rows for group in groups) / max(metadata.num_rows, 1)
-    )
+    return int(file.size * sum(metadata.row_group(group).num_rows for group in groups) / max(metadata.num_rows, 1))
 
 
-def _gather(
-    batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_a_row: float
-) -> Iterator[Batches]:
+def _gather(batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_a_row: float) -> Iterator[Batches]:
     def unit(gathered: list[pa.RecordBatch]) -> Batches:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, gathered[0].schema) as writer:

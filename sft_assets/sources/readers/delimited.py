@@ -81,9 +81,7 @@ def _row(header: list[str], cells: list[str]) -> Any:
 def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
     """The delimiter, and the line of the header, which may have a title above it."""
     usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
-    tables = {
-        delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual
-    }
+    tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual}
     own = {name.lower() for name in (spec.column, spec.prompt, spec.completion) if name}
     # Best: a line that names a column that we know, under the delimiter that splits it most.
     named = [
@@ -102,11 +100,7 @@ def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
 
     delimiter = max(tables, key=usual_width)
     width = usual_width(delimiter)[2]
-    full = (
-        line
-        for line, cells in tables[delimiter]
-        if len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
-    )
+    full = (line for line, cells in tables[delimiter] if len(cells) == width and sum(map(bool, cells)) >= min(width, 2))
     return delimiter, spec.header_line or next(full, 1)
 
 

@@ -87,9 +87,7 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
             row.clear()
             if depth < 0:
                 rest = chain([block[start:]], blocks)
-                trailing = [
-                    piece.strip()[:1] for piece in rest
-                ]  # to the end, so that an archive's checksum is read
+                trailing = [piece.strip()[:1] for piece in rest]  # to the end, so that an archive's checksum is read
                 if not is_array or block[position] != ord("]") or (field is None and any(trailing)):
                     raise UserError(f"{file} is not valid JSON: its brackets don't match, near row {count}.")
                 return
@@ -103,13 +101,9 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
 
 def _from_field(file: DataFile, head: bytes, field: str) -> bytes:
     """The text from the array under a top-level key on."""
-    for match in re.finditer(
-        re.escape(json.dumps(field, ensure_ascii=False).encode()) + rb"\s*:\s*(?=\[)", head
-    ):
+    for match in re.finditer(re.escape(json.dumps(field, ensure_ascii=False).encode()) + rb"\s*:\s*(?=\[)", head):
         scanner = _Scanner()
         scanner.scan(head[: match.start()])
         if scanner.depth == 1 and not scanner.in_string:
             return head[match.end() :]
-    raise UserError(
-        f"{file}: found no list under the key `{field}` in its first megabyte. Check the source's `field`."
-    )
+    raise UserError(f"{file}: found no list under the key `{field}` in its first megabyte. Check the source's `field`.")

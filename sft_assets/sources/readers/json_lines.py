@@ -44,9 +44,7 @@ def looks_like(head: bytes, name: str) -> bool:
         return (bool(rest) and isinstance(parse_row(first), list)) or (named_so and is_turns)
     if not first.startswith(b"{") or not rest or isinstance(parse_row(first), dict):
         return True
-    return any(
-        line.startswith(b"{") and isinstance(parse_row(line), dict) for line in rest.split(b"\n", 20)[:20]
-    )
+    return any(line.startswith(b"{") and isinstance(parse_row(line), dict) for line in rest.split(b"\n", 20)[:20])
 
 
 def parse_row(data: bytes) -> Any:

@@ -49,10 +49,7 @@ class Block:
 
 def cut_lines(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[ByteRange | Block]:
     if file.is_local and stream.is_verbatim:
-        return (
-            ByteRange(file, start, min(unit_bytes, file.size - start))
-            for start in range(0, file.size, unit_bytes)
-        )
+        return (ByteRange(file, start, min(unit_bytes, file.size - start)) for start in range(0, file.size, unit_bytes))
     return line_blocks(stream, unit_bytes)
 
 

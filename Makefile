@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run test lint bench
+
+run: $(VENV)/.run  ## Build the example in demo/
+	@test -f demo/recipe.yaml || $(BIN)/sft-assets init demo
+	$(BIN)/sft-assets build demo/recipe.yaml
+	@echo "To see it in the Dagster UI: $(BIN)/sft-assets ui demo/recipe.yaml"
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -rs
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/.dev  ## Takes options as ARGS="..."; see benchmarks/run.py --help
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+# torch goes first and alone, so that the test dependencies don't each choose their own.
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ $(VENV)/.run
