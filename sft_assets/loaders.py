@@ -56,7 +56,7 @@ def get_sft_dataloaders(
     num_workers: int = 4,
     distributed: bool = False,
 ) -> tuple[DataLoader, DataLoader | None]:
-    """The training loader, shuffled, and the validation loader if there is such a file. Both drop a short last batch."""
+    """The training loader, shuffled, and the validation loader if it has a file. Both drop a short last batch."""
 
     def loader(name: str, shuffle: bool) -> DataLoader:
         dataset = SFTDataset(Path(data_dir, name), max_seq_len)

@@ -55,13 +55,15 @@ def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequenc
             continue
         # Gemma 4 writes the text of an answer after the results of its calls, and runs on into the next.
         runs_on, resumed = resumed, turn < latest
-        header = habits.header_after_result if resumed or (turn and roles[turn - 1] == "tool") else habits.header
+        after_result = turn > 0 and roles[turn - 1] == "tool"
         limit = own[0].start if own else starts[bisect_left(starts, cursor)]
-        start = (
-            cursor
-            if runs_on and roles[turn - 1] == "tool"
-            else _after_header(text, header, cursor, limit, turn, bool(own))
-        )
+        if resumed:
+            start = limit
+        elif runs_on and after_result and habits.header.strip() not in text[cursor:limit]:
+            start = cursor
+        else:
+            header = habits.header_after_result if after_result else habits.header
+            start = _after_header(text, header, cursor, limit, turn, bool(own))
         last = own[-1].stop if own else start
         if ending := _find_ending(text, last, starts[bisect_left(starts, last)], habits):
             stop, cursor = ending

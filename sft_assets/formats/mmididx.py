@@ -16,7 +16,7 @@ _CODES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
 
 
 def write_index(path: Path, offsets: np.ndarray, dtype: DTypeLike, documents: np.ndarray | None = None) -> None:
-    """`offsets` counts elements. `documents` is each document's first sequence, then the end; by default, each is one."""
+    """`offsets` counts elements. `documents` is each document's first sequence, then the end."""
     documents = np.arange(len(offsets)) if documents is None else documents
     with path.open("wb") as file:
         file.write(_HEADER.pack(MAGIC, 1, _CODES[np.dtype(dtype)], len(offsets) - 1, len(documents)))

@@ -10,6 +10,7 @@ from sft_assets.errors import UserError
 from sft_assets.executors import Executor, InProcess
 from sft_assets.executors.local import ProcessPool, available_cpus
 from sft_assets.executors.ray import RayTasks
+from sft_assets.mixing.weigh import weights_by_source
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition, list_partitions, match_keys
 from sft_assets.sources.raw import RawSource
@@ -40,6 +41,8 @@ class Project:
             name: match_keys(dataset.sources, self.partitions, f"datasets.{name}.sources")
             for name, dataset in recipe.datasets.items()
         }
+        for name, dataset in recipe.datasets.items():
+            weights_by_source(name, dataset, self.sources_of[name])  # a mistake there shouldn't wait for the mix
         # A run looks at each source once, so that all of its stages see the same files.
         self.pinned: dict[str, RawSource | UserError] = {}
         self._executor: Executor | None = None

@@ -16,7 +16,8 @@ class Verdict:
     advice: str = ""  # if it failed
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.check} {'passed' if self.passed else 'failed'}: {self.figures}. {self.advice}".strip()
+        outcome = "passed" if self.passed else "failed"
+        return f"{self.subject}: {self.check} {outcome}: {self.figures}. {self.advice}".strip()
 
 
 def check_source(source: SourceIndex, limits: Checks) -> list[Verdict]:

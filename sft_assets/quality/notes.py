@@ -5,7 +5,7 @@ _WORDS = {
     "reasoning_stripped": "the template strips the reasoning of earlier answers (`split_turns: true` keeps it)",
     "unterminated": "the template gives an answer no end token, so the model isn't taught to stop there",
     "answers_left_out": "an answer that `split_turns` made an example of was too long or a duplicate, and was left out",
-    "null_fields": "null tool arguments were dropped, since a Parquet or Arrow struct can't tell them from missing ones",
+    "null_fields": "null tool arguments were dropped, since Parquet and Arrow can't tell them from missing ones",
 }
 
 

@@ -4,7 +4,17 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from sft_assets.errors import suggest
 
@@ -47,6 +57,14 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}")
         return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_yes_for_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        result = validate(value)
+        if isinstance(value, bool) and not isinstance(result, bool):
+            raise ValueError(f"expected a number, not {str(value).lower()}.")
+        return result
 
 
 class TokenizerSpec(Section):

@@ -64,7 +64,7 @@ def _explain(repo: str, error: BaseException) -> str:
         return f"{repo} is not in the Hub's cache, and HF_HUB_OFFLINE is set."
     if status := _status(error):
         return f"{repo}: the Hub answered with HTTP {status}. Check HF_TOKEN and HF_ENDPOINT, or build again later."
-    return f"{repo}: can't reach {constants.ENDPOINT} ({type(error).__name__}). Check HF_ENDPOINT, or set HF_HUB_OFFLINE=1."
+    return f"{repo}: can't reach {constants.ENDPOINT}. Check HF_ENDPOINT and the network, or set HF_HUB_OFFLINE=1."
 
 
 def download(repo: str, commit: str, name: str) -> Path:

@@ -54,8 +54,8 @@ class TextEncoder:
         starts = offsets_of([len(text) for text in texts])
         if self._engine is None:
             pairs = [self.reference.encode_aligned(text) for text in texts]
-            shifted = [stops + start for (_, stops), start in zip(pairs, starts, strict=False)]
-            return Ragged.from_rows([ids for ids, _ in pairs], np.uint32), Ragged.from_rows(stops, np.int64).values
+            shifted = Ragged.from_rows([pair[1] + start for pair, start in zip(pairs, starts, strict=False)], np.int64)
+            return Ragged.from_rows([pair[0] for pair in pairs], np.uint32), shifted.values
         ids = self.encode(texts)
         total = offsets_of(self._widths[ids.values])
         spelled = total[ids.offsets]

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sft_assets_tests.support import tokenizers
+from sft_assets_tests.support.workspace import Workspace
+
+for name in ("DAGSTER_HOME", "SFT_ASSETS_RECIPE", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+os.environ |= {
+    "DAGSTER_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return tokenizers.save_toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def bpe(tmp_path_factory):
+    return tokenizers.save_bpe(tmp_path_factory.mktemp("bpe"))
+
+
+@pytest.fixture(scope="session")
+def mistral(tmp_path_factory):
+    return tokenizers.save_mistral(tmp_path_factory.mktemp("mistral"))
+
+
+@pytest.fixture
+def text_space(tmp_path, toy):
+    """A recipe folder with the toy tokenizer: a to e are 10 to 14, PAD 0, BOS 1, EOS 2."""
+    return Workspace(tmp_path, {"name": str(toy)})
+
+
+@pytest.fixture
+def space(tmp_path, bpe):
+    """A recipe folder with a small byte-level BPE and ChatML."""
+    return Workspace(tmp_path, {"name": str(bpe), "chat_template": "chatml"})
+
+
+@pytest.fixture
+def small_units(monkeypatch):
+    """Makes a few kilobytes enough for several units and parts, and for a pool of workers."""
+    monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 2000)
+    monkeypatch.setattr("sft_assets.sources.stream.BLOCK_BYTES", 1500)
+    monkeypatch.setattr("sft_assets.formats.base.PART_TOKENS", 700)
+    monkeypatch.setattr("sft_assets.pipeline.project.SMALL_WORK", {"bytes": 0, "tokens": 0})

@@ -1,0 +1,76 @@
+import pytest
+
+from sft_assets.errors import UserError
+from sft_assets.pipeline.project import Project
+from sft_assets.recipe.load import load_recipe
+from sft_assets_tests.support.tokenizers import EXAMPLE
+
+GOOD = """\
+tokenizer: {name: some/model}
+sources:
+  chat: {path: data/chat.jsonl}
+datasets:
+  sft: {sources: [chat], outputs: [freqsft], max_length: 64}
+"""
+
+
+def load(folder, text, encoding="utf-8"):
+    (folder / "recipe.yaml").write_bytes(text.encode(encoding))
+    return load_recipe(folder / "recipe.yaml")
+
+
+def test_relative_paths_start_at_the_recipe(tmp_path):
+    recipe = load(tmp_path, GOOD)
+    assert (recipe.root, recipe.sources["chat"].path) == (f"{tmp_path}/out", f"{tmp_path}/data/chat.jsonl")
+    assert recipe.tokenizer.name == "some/model"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
+    assert load(tmp_path, GOOD.replace("\n", "\r\n"), encoding) == load(tmp_path, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max_length", "max_lenght", "datasets.sft: unknown key `max_lenght`. Did you mean `max_length`?"),
+        ("[freqsft]", "[parquett]", "datasets.sft.outputs: unknown key `parquett`. Did you mean `parquet`?"),
+        ("[freqsft]", "[]", "datasets.sft.outputs: name at least one format"),
+        ("64", "-1", "datasets.sft.max_length: Input should be greater than 0 (got -1)"),
+        ("64", "yes", "datasets.sft.max_length: expected a number"),
+        ("tokenizer: {name: some/model}", "", "tokenizer: this key is required"),
+        ("path: data/chat.jsonl", "column: text", "sources.chat: a source needs either `path` or `hub`"),
+        ("path: data", "split: test, path: data", "`split` is for `hub` sources"),
+        ("  chat:", "  ../up:", "`../up` can't be a name"),
+        ("  chat:", "  chat: {path: x}\n  chat:", "line 4: not valid YAML: `chat` is given twice"),
+        ("  chat:", "\tchat:", "line 3: not valid YAML"),
+        ("max_length: 64", "shares: {chat: 1}", "`shares` and `total_tokens` go together"),
+        ("[chat]", "[chats]", "datasets.sft.sources: no source matches `chats`. Did you mean `chat`?"),
+        ("chat.jsonl", "x, subsets: [../../up]", "can't name a partition"),
+        ("{path: data/chat.jsonl}", '{hub: a/b, subsets: "*"}', "Name remote subsets one by one"),
+        ("max_length: 64", "repeat: {cht: 2}", "datasets.sft.repeat: no source matches `cht`"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, old, new, message):
+    with pytest.raises(UserError) as error:
+        Project(load(tmp_path, GOOD.replace(old, new)))
+    assert message in str(error.value)
+
+
+def test_a_source_changes_only_the_checks_that_it_names(tmp_path):
+    text = GOOD.replace("chat.jsonl", "chat.jsonl, checks: {mask_ratio: {max: 0.5}}")
+    recipe = load(tmp_path, text + "checks: {max_rejected: 0.2, mask_ratio: {min: 0.1}}")
+    checks = recipe.checks_for(recipe.sources["chat"])
+    assert checks.model_dump() == {"mask_ratio": {"min": 0.1, "max": 0.5}, "max_rejected": 0.2}
+
+
+def test_partitions_keep_the_recipes_order():
+    assert list(Project(load_recipe(EXAMPLE)).partitions) == [
+        *("plain", "reasoning", "tools", "redpajama_v1/arxiv", "redpajama_v1/wikipedia"),
+        *("refinedweb", "starcoderdata/python", "starcoderdata/rust"),
+    ]
+
+
+def test_the_real_recipes_load():
+    assert len(Project(load_recipe(EXAMPLE / "amber.yaml")).sources_of["amber"]) == 99
+    assert Project(load_recipe(EXAMPLE / "dolci.yaml")).sources_of == {"dolci": ["think", "tools"]}

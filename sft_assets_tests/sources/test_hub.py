@@ -1,0 +1,175 @@
+import io
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from huggingface_hub import constants
+
+from sft_assets.errors import UserError
+from sft_assets_tests.support.hub import TOKEN, StandInHub
+from sft_assets_tests.support.workspace import lines, run_cli
+
+CARD = """---
+configs:
+- config_name: small
+  data_files:
+  - {split: train, path: small/a-*}
+  - {split: sft_math, path: small/m.jsonl}
+  - {split: sft_code, path: small/c.jsonl}
+- config_name: large
+  data_dir: large
+---
+"""
+
+
+def words(*texts):
+    return lines({"text": text} for text in texts)
+
+
+CONFIGS = {
+    "README.md": CARD,
+    "small/a-1.jsonl": words("a"),
+    "small/a-2.jsonl": words("b"),
+    "small/m.jsonl": words("c"),
+    "small/c.jsonl": words("d"),
+    "large/train.jsonl": words("e"),
+    "large/test.jsonl": words("a"),
+}
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    hub = StandInHub()
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setattr("sft_assets.sources.hub_client._WAITS", (0, 0, 0))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    yield hub
+    hub.shutdown()
+    hub.server_close()
+
+
+def first_ids(space, **source):
+    space.recipe["sources"] = {"s": {"hub": "org/data", **source}}
+    return [ids[0] for ids in space.build().ids()]
+
+
+@pytest.mark.parametrize(
+    ("files", "source", "expected"),
+    [
+        ({"data/train-00000-of-00001.jsonl": words("a"), "data/test-00000-of-00001.jsonl": words("b")}, {}, [10]),
+        ({"train.jsonl": words("a"), "dev.jsonl": words("b")}, {"split": "validation"}, [11]),
+        ({"x.jsonl": words("a"), "y.jsonl": words("b"), "notes.txt": "c", ".gitattributes": ""}, {}, [10, 11]),
+        (CONFIGS, {"config": "small"}, [10, 11]),
+        (CONFIGS, {"config": "small", "split": "sft_*"}, [12, 13]),
+        (CONFIGS, {"config": "small", "split": ["sft_code", "train"]}, [13, 10, 11]),
+        (CONFIGS, {"subsets": ["large", "small"]}, [14, 10, 11]),
+        (
+            {"c/x.jsonl": words("a"), "c-sharp/x.jsonl": words("b"), "go/x.jsonl": words("c")},
+            {"subsets": ["go", "c"]},
+            [12, 10],
+        ),
+    ],
+)
+def test_files_are_resolved_as_datasets_resolves_them(hub, text_space, files, source, expected):
+    hub.push("org/data", files)
+    assert first_ids(text_space, **source) == expected
+
+
+def test_a_new_commit_costs_only_its_changed_file_and_a_revision_pins(hub, text_space):
+    old = hub.push("org/data", {"a.jsonl": words("a"), "b.jsonl": words("b")})
+    first_ids(text_space)
+    before = text_space.shards()
+    new = hub.push("org/data", {"a.jsonl": words("a"), "b.jsonl": words("c")})
+    assert first_ids(text_space) == [10, 12]
+    assert len(text_space.shards().items() - before.items()) == 1
+    assert text_space.manifest["mix"]["s"]["commit"] == new
+    assert first_ids(text_space, revision=old) == [10, 11]
+
+
+@pytest.mark.parametrize("limit", [None, 10])
+def test_only_the_needed_column_and_files_are_fetched(hub, text_space, limit):
+    noise = [random.Random(row).randbytes(2000) for row in range(2000)]
+    pq.write_table(pa.table({"content": ["a b"] * 2000, "noise": noise}), sink := io.BytesIO(), row_group_size=1000)
+    hub.push("org/data", {f"data/train-0000{n}-of-00002.parquet": sink.getvalue() + b"" * n for n in range(2)})
+    assert len(first_ids(text_space, column="content", limit=limit)) == (limit or 4000)
+    assert sum(hub.bytes_sent.values()) < len(sink.getvalue()) / 4
+    assert "data/train-00001-of-00002.parquet" not in hub.bytes_sent or not limit
+
+
+def test_a_limit_stops_a_large_json_file_early(hub, text_space):
+    hub.push("org/data", {"train.jsonl": words("a b c d e") * 600_000})
+    assert len(first_ids(text_space, limit=5)) == 5
+    assert hub.bytes_sent["train.jsonl"] < 3e6
+
+
+def test_rate_limits_and_server_errors_are_retried(hub, text_space):
+    hub.push("org/data", {"retried.jsonl": words("a")})
+    hub.failures = [("/api/datasets/org/data", 429), ("/tree/", 500), ("/tree/", 503), ("retried.jsonl", 502)]
+    assert first_ids(text_space) == [10]
+    assert not hub.failures
+
+
+def test_a_hub_that_stays_down_is_reported(hub, text_space):
+    hub.failures = [("/api/", 503)] * 9
+    with pytest.raises(UserError, match="HTTP 503"):
+        first_ids(text_space)
+
+
+def test_a_gated_dataset_is_not_retried_and_no_token_is_shown(hub, text_space, monkeypatch):
+    hub.push("org/data", {"gated.jsonl": words("a")}, gated=True)
+    monkeypatch.setenv("HF_TOKEN", "hf_wrongsecret")
+    with pytest.raises(UserError, match=f"gated.*{hub.url}/datasets/org/data.*HF_TOKEN") as error:
+        first_ids(text_space)
+    assert "secret" not in str(error.value)
+    assert sum("/resolve/" in path for path in hub.requests) == 1
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert first_ids(text_space) == [10]
+
+
+@pytest.mark.parametrize(
+    ("files", "source", "message"),
+    [
+        (CONFIGS, {"hub": "org/nothing"}, "no dataset org/nothing"),
+        (CONFIGS, {"revision": "v9"}, "no such `revision`"),
+        (CONFIGS, {}, "Set `config` to one of: small, large"),
+        (CONFIGS, {"config": "smal"}, "Did you mean `small`?"),
+        (
+            CONFIGS,
+            {"config": "small", "split": "test"},
+            "no split `test`. Set `split` to one or more of: train, sft_math, sft_code",
+        ),
+        (CONFIGS, {"subsets": ["huge"]}, "no subset `huge`"),
+        ({"data.py": "raise SystemExit", "urls/a.txt": "x"}, {}, "script dataset"),
+        ({"../../up.jsonl": words("a")}, {}, "not safe"),
+        (
+            {"README.md": CARD.replace("small/a-*", "/etc/*"), "a.jsonl": words("a")},
+            {"config": "small"},
+            "outside the repository",
+        ),
+    ],
+)
+def test_each_failure_has_its_own_message(hub, text_space, files, source, message):
+    hub.push("org/data", files)
+    with pytest.raises(UserError) as error:
+        first_ids(text_space, **source)
+    assert message in str(error.value)
+
+
+def test_the_environment_names_the_endpoint_and_offline_mode_uses_the_cache(hub, text_space):
+    hub.push("org/data", {"train.jsonl": words("a")})
+    text_space.recipe["sources"] = {"s": {"hub": "org/data"}}
+    environment = {
+        "HF_ENDPOINT": hub.url,
+        "HF_HOME": str(text_space.folder / "hf"),
+        "HF_HUB_CACHE": str(text_space.folder / "hf/hub"),
+    }
+    assert run_cli("build", text_space.save(), env=environment).returncode == 0
+    hub.requests.clear()
+    text_space.recipe["root"] = "elsewhere"
+    offline = run_cli("preview", text_space.save(), env=environment | {"HF_HUB_OFFLINE": "1"})
+    assert "all 1 rows" in offline.stdout, offline.stderr
+    assert hub.requests == []

@@ -1,0 +1,101 @@
+"""A folder with a recipe and its data."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet as pq
+import yaml
+
+from sft_assets import build, open_dataset
+from sft_assets.pipeline.project import Project
+from sft_assets.recipe.load import load_recipe
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def run_cli(*arguments, cwd=None, env=None, input=None, module="sft_assets"):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    environment = {**os.environ, "COLUMNS": "200", **(env or {})}
+    return subprocess.run(command, cwd=cwd, env=environment, input=input, capture_output=True, text=True, timeout=300)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Workspace:
+    """Its recipe has one dataset, `d`, of all its sources, unless a test says otherwise."""
+
+    def __init__(self, folder, tokenizer):
+        self.folder, self.root, self.published = folder, folder / "out", folder / "out" / "datasets" / "d"
+        self.dataset = {"sources": ["*"], "outputs": ["megatron"], "shuffle": False}
+        self.recipe = {"workers": 1, "tokenizer": tokenizer, "sources": {}, "datasets": {"d": self.dataset}}
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = lines(content) if isinstance(content, list) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def source(self, key, content, file=None, **settings):
+        self.recipe["sources"][key] = {"path": file or f"{key}.jsonl", **settings}
+        return self.write(file or f"{key}.jsonl", content)
+
+    def allow_rejects(self):
+        self.recipe["checks"] = {"max_rejected": 1}
+
+    def save(self):
+        return self.write("recipe.yaml", yaml.safe_dump(self.recipe, sort_keys=False))
+
+    def project(self):
+        return Project(load_recipe(self.save()))
+
+    def build(self, **settings):
+        self.dataset |= settings
+        build(self.save())
+        return self
+
+    def open(self, **which):
+        return open_dataset(self.published, **which)
+
+    def ids(self, **which):
+        return [example.input_ids.tolist() for example in self.open(**which)]
+
+    def rows(self, **which):
+        return [(origin.source, origin.row) for example in self.open(**which) for origin in example.origins]
+
+    @property
+    def manifest(self):
+        return json.loads((self.published / "manifest.json").read_text())
+
+    @property
+    def ledger(self):
+        return pq.read_table(self.published / "rejected.parquet").to_pylist()
+
+    @property
+    def rejected(self):
+        return [(row["row"], row["reason"]) for row in self.ledger]
+
+    def shards(self):
+        """Changes if any shard is written again."""
+        return {path: path.stat().st_mtime_ns for path in self.root.glob("store/*/shards/*/*.arrow")}
