@@ -98,3 +98,15 @@ def loss_mask(segments: np.ndarray) -> np.ndarray:
 def tokens_by_kind(segments: np.ndarray) -> dict[str, int]:
     totals = np.bincount(segments["kind"], segments["length"], minlength=len(Kind))
     return {kind.name: int(totals[kind]) for kind in Kind if totals[kind]}
+
+
+def runs_of(mask: np.ndarray) -> np.ndarray:
+    """Segments for a bare mask: each trained run counts as an answer."""
+    starts = np.flatnonzero(np.diff(mask, prepend=not mask[0]))
+    segments = np.zeros(len(starts), SEGMENT)
+    segments["length"], segments["turn"] = (
+        np.diff(starts, append=len(mask)),
+        np.minimum(np.arange(len(starts)), MAX_TURNS),
+    )
+    segments["kind"], segments["trained"] = np.where(mask[starts], Kind.assistant, Kind.markup), mask[starts]
+    return segments

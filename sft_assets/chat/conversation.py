@@ -19,7 +19,7 @@ class Message(msgspec.Struct, frozen=True):
     reasoning: str = ""  # when it was given apart; inline <think> stays in `content`
     tool_calls: tuple[ToolCall, ...] = ()
     trainable: bool = True
-    developer: bool = False  # a system message under OpenAI's newer name
+    role_name: str = ""  # as the row gave it under `role`, such as `developer` or `environment`
     # Dolci's tool list and calls, kept as text for the templates that read them so.
     functions: str = ""
     function_calls: str = ""

@@ -122,7 +122,7 @@ class ChatEncoder:
                 raise RowRejected("nothing_to_train", "every answer has `weight: 0` or `loss: false`")
             raise RowRejected("no_answer", "the conversation has no assistant message")
         if all(_is_blank(messages[turn]) for turn in answers):
-            raise RowRejected("no_answer", "every answer is empty")
+            raise RowRejected("empty_answer", "every answer is empty")
         if not self._options.split_turns:
             return [conversation]
         context = [replace(message, trainable=False) for message in messages]

@@ -47,13 +47,17 @@ def label_freqformer(conversation: Conversation, eos: str, reference: Reference)
     """ChatML with header, body and footer encoded apart, the whole footer trained, and EOS at the very end."""
     writer = _Writer(reference)
     messages = conversation.messages
+    if len(messages) < 2:
+        raise RowRejected("single_message", "the conversation is an answer alone")
     for key in ("custom_instructions", "xml_tools", "python_tools"):
         if conversation.template_args.get(key):
             raise RowRejected("dropped_message", f"the template leaves out `chat_template_kwargs.{key}`")
     listed = not conversation.tools or any(message.functions for message in messages)
     tools = "" if listed else json.dumps(conversation.tools, ensure_ascii=False)
     for turn, message in enumerate(messages):
-        role = "environment" if message.role == "tool" else message.role
+        role: str = message.role
+        if role in ("system", "tool"):  # which have other names in the wild
+            role = message.role_name or {"tool": "environment"}.get(role, role)
         writer.markup(f"<|im_start|>{role}\n", turn, Kind.markup)
         if role == "assistant":
             writer.content(_answer_runs(message, turn))

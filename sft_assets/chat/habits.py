@@ -42,8 +42,7 @@ class Habits:
 def learn_habits(template: Template, special_tokens: re.Pattern[str]) -> Habits:
     notation = _learn_notation(template)
     probe = _Probe(template, notation)
-    # A marker is a special token, or looks like one: some templates spell theirs in plain text.
-    marker = re.compile(rf"{special_tokens.pattern}|<[^<>\s]+>|\[/?[A-Z_]{{2,}}\]")
+    marker = _marker(special_tokens)
     try:
         template.render(to_variables(Conversation([_ASK, _ANSWER]), notation, NoMarks()))
     except RowRejected as error:
@@ -133,6 +132,32 @@ def _learn_header(probe: _Probe, marker: re.Pattern[str]) -> str:
     if unasked and (probe.between("pA1p", None, _ASK, _ANSWER) or "").endswith(unasked):
         return unasked
     return _from_last_marker(opening, marker)
+
+
+def learn_landmarks(template: Template, habits: Habits, special_tokens: re.Pattern[str]) -> dict[str, str]:
+    """The texts that open each part of a conversation, for reading tokens that have no segments."""
+    probe, marker = _Probe(template, habits.notation), _marker(special_tokens)
+    between = probe.between("pA1p", "pU2p", _ASK, _ANSWER, _ASK_AGAIN, _ANSWER_AGAIN) or ""
+    stop = next((stop for stop in habits.stops if stop in between), "")
+    user = (between.partition(stop)[2] if stop else between).strip() or stop
+    landmarks = {habits.header.strip(): "assistant", user: "user"}
+    for name, role in (("system", "system"), ("developer", "system"), (habits.notation.tool_role, "tool_result")):
+        landmarks.setdefault(user.replace("user", name).replace("USER", name.upper()), role)
+    if ending := marker.search(probe.between("pU1p", "pA1p", _ASK, _ANSWER) or ""):
+        landmarks.setdefault(ending[0], "markup")
+    for first, second, kind, messages in (
+        ("pU1p", "pR1p", "reasoning", (_ASK, _THOUGHT)),
+        ("pU1p", "pF1p", "tool_call", (_ASK, _CALL)),
+    ):
+        opening = (probe.between(first, second, *messages) or "").rpartition(habits.header.strip() or "\0")[2]
+        if opener := marker.search(opening.rpartition("</think>")[2]):
+            landmarks.setdefault(opener[0], kind)
+    return {text: kind for text, kind in landmarks.items() if text}
+
+
+def _marker(special_tokens: re.Pattern[str]) -> re.Pattern[str]:
+    """A marker is a special token, or looks like one: some templates spell theirs in plain text."""
+    return re.compile(rf"{special_tokens.pattern}|<[^<>\s]+>|\[/?[A-Z_]{{2,}}\]")
 
 
 def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:

@@ -66,7 +66,7 @@ def _message(message: Message, turn: int, notation: Notation, marks: NoMarks) ->
             fields["role"] = notation.tool_role
             if notation.wraps_results and content.startswith("<tool_response>") and "</tool_response>" in content[-20:]:
                 content = content.removeprefix("<tool_response>").rstrip().removesuffix("</tool_response>").strip("\n")
-        elif message.developer and notation.knows_developer:
+        elif message.role_name == "developer" and notation.knows_developer:
             fields["role"] = "developer"
         fields["content"] = marks.text(content, turn, KIND_OF_ROLE[role], "message")
     if message.functions and notation.reads_functions:

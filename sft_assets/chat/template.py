@@ -61,6 +61,20 @@ _GLOBALS: dict[str, Any] = {
 }
 
 
+def _render(template: jinja2.Template, variables: dict[str, Any], complaint: str) -> str:
+    pieces, size = [], 0
+    try:
+        for piece in template.generate(variables):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_OUTPUT_CHARACTERS:
+                _too_large()
+    except RowRejected:
+        raise
+    except Exception as error:  # a template is a program, and can fail in any way
+        raise RowRejected("template_error", f"{complaint}: {error!s:.300}") from None
+    return "".join(pieces)
+
+
 class Template:
     def __init__(self, source: str, constants: dict[str, Any]) -> None:
         """`constants` are the special tokens and the source's template arguments."""
@@ -86,17 +100,7 @@ class Template:
 
     def render(self, variables: dict[str, Any]) -> str:
         """With Jinja2, which is the reference."""
-        pieces, size = [], 0
-        try:
-            for piece in self._reference.generate({**self._constants, **variables}):
-                pieces.append(piece)
-                if (size := size + len(piece)) > MAX_OUTPUT_CHARACTERS:
-                    _too_large()
-        except RowRejected:
-            raise
-        except Exception as error:  # a template is a program, and can fail in any way
-            raise RowRejected("template_error", f"the template refused the row: {error!s:.300}") from None
-        return "".join(pieces)
+        return _render(self._reference, {**self._constants, **variables}, "the template refused the row")
 
     def render_quickly(self, variables: dict[str, Any]) -> str | None:
         """With minijinja. Use the result only where it agrees with a text that Jinja2 rendered."""
@@ -104,3 +108,18 @@ class Template:
             return str(self._quick.render_template("chat", **{**self._constants, **variables}))
         except Exception:
             return None
+
+
+class RowTemplate:
+    """A template over the columns of a row, in the same sandbox. A column that is missing is an error."""
+
+    def __init__(self, source: str, place: str, keep_trailing_newline: bool = True) -> None:
+        self._place = place
+        sandbox = _Sandbox(undefined=jinja2.StrictUndefined, keep_trailing_newline=keep_trailing_newline)
+        try:
+            self._template = sandbox.from_string(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise UserError(f"{place}, line {error.lineno}: {error.message}") from None
+
+    def render(self, columns: dict[str, Any]) -> str:
+        return _render(self._template, columns, f"`{self._place}` failed")

@@ -15,7 +15,6 @@ from sft_assets.tokenizer.passages import COLOURS, Passage, marked_lines, printa
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
-_SECONDS_BETWEEN_LINES = 5
 
 
 def say(text: str, style: str = "", console: Console = out) -> None:
@@ -45,8 +44,8 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: in
         say(line.rstrip(), "" if number else "dim")
 
 
-def show_passages(shown: Sequence[Passage]) -> None:
-    for label, passage, text in marked_lines(shown):
+def show_passages(shown: Sequence[Passage], figures: str = "") -> None:
+    for label, passage, text in marked_lines(shown, figures):
         colour = COLOURS[passage.segment.kind]
         for line in Text(text).wrap(out, max(out.width - len(label), 20)):
             out.print(
@@ -77,7 +76,7 @@ def show_log(level: int = logging.INFO) -> None:
 
 
 @contextmanager
-def progress(task: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress(task: str, total: int, unit: str, seconds_between_lines: float = 5) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal; elsewhere, a line every few seconds."""
     started = printed = time.monotonic()
     done = 0
@@ -99,7 +98,7 @@ def progress(task: str, total: int, unit: str) -> Iterator[Callable[[int], None]
             minutes, seconds = divmod(round(max(total - done, 0) / rate), 60)
             figures = f"{done / max(total, done):.0%}  {speed}/s  {minutes}:{seconds:02d} left"
             bar.update(handle, completed=done, figures=figures)
-            if not err.is_terminal and now - printed > _SECONDS_BETWEEN_LINES:
+            if not err.is_terminal and now - printed > seconds_between_lines:
                 printed = now
                 say(f"{task}: {figures}", console=err)
 

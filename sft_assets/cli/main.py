@@ -77,9 +77,46 @@ def clean(recipe: Recipe, dry_run: DryRun = False) -> None:
     run_clean(recipe, dry_run)
 
 
+@app.command()
+def inspect(
+    path: DataPath,
+    index: Annotated[str | None, typer.Argument(help="N, or N-d for the plain text. Without it, a prompt.")] = None,
+    tokenizer: Tokenizer = None,
+    split: Annotated[str | None, typer.Option(help="train or val.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Show an example by segment: what is trained, and where it came from."""
+    from sft_assets.cli.inspect import run_inspect
+
+    run_inspect(path, index, tokenizer, split, as_json)
+
+
+@app.command()
+def verify(path: DataPath, tokenizer: Tokenizer = None) -> None:
+    """Read a dataset again, or anyone's FREQSFT1 or Megatron pair, and check it."""
+    from sft_assets.cli.verify import run_verify
+
+    run_verify(path, tokenizer)
+
+
+@app.command(add_help_option=False)
+def compat() -> None:
+    """The replaced scripts, with their own flags."""
+    raise AssertionError("`main` hands it to argparse, which the scripts' flags need")
+
+
 def main() -> None:
+    # torch.distributed.launch puts this flag before all others.
+    arguments = [argument for argument in sys.argv[1:] if not argument.startswith(("--local-rank=", "--local_rank="))]
     try:
-        app()
+        if arguments[:1] == ["compat"]:
+            from sft_assets.cli.compat import run_script
+
+            run_script(arguments[1:])
+        else:
+            app(arguments, prog_name="sft-assets")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except UserError as error:
         from sft_assets.cli.console import show_error
 

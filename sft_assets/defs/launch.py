@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import dagster as dg
+from dagster._core.instance.ref import InstanceRef
 
 from sft_assets.defs.graph import definitions_of
 from sft_assets.defs.selection import JOB, SOURCE_ASSETS, adjacent_runs, assets_of, range_tags
@@ -36,9 +37,17 @@ def dagster_home(project: Project) -> Path:
     return home
 
 
+def _instance(project: Project) -> dg.DagsterInstance:
+    """Without capturing the output, which would take the terminal from the progress bars."""
+    no_capture = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+    return dg.DagsterInstance.from_ref(
+        InstanceRef.from_dir(str(dagster_home(project)), overrides={"compute_logs": no_capture})
+    )
+
+
 def materialize(project: Project, keys: list[str], datasets: list[str]) -> Outcome:
     job, outcome = definitions_of(project).resolve_job_def(JOB), Outcome()
-    with project.writing(), dg.DagsterInstance.from_config(str(dagster_home(project))) as instance:
+    with project.writing(), _instance(project) as instance:
         tags = _OUR_TAG | {"sft_assets/root": str(project.root.path)[-200:]}
         # This process has the lock, so an earlier build that still seems to be running was killed.
         for dead in instance.get_runs(dg.RunsFilter(tags=dict(tags), statuses=[dg.DagsterRunStatus.STARTED])):

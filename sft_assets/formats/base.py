@@ -13,7 +13,6 @@ from sft_assets.errors import UserError
 from sft_assets.mixing.index import ExampleIndex
 from sft_assets.mixing.plan import Batch, Split, cut_by_tokens
 from sft_assets.mixing.rules import Rules
-from sft_assets.ragged import offsets_of
 
 PART_TOKENS = 1 << 24
 SHARD_TOKENS = 1 << 25
@@ -46,13 +45,17 @@ class BaseWriter(ABC):
 
 
 class ShardedWriter(BaseWriter):
-    """A file for each part. The parts are contiguous, the first `examples % shards` one longer."""
+    """A file for each part."""
 
     def parts(self) -> list[range]:
         shards = min(self._shards or -(-int(self.split.index.token_offsets[-1]) // SHARD_TOKENS), len(self.split))
-        size, longer = divmod(len(self.split), shards)
-        bounds = offsets_of([size + 1] * longer + [size] * (shards - longer)).tolist()
-        return [range(start, stop) for start, stop in pairwise(bounds)]
+        return [range(start, stop) for start, stop in pairwise(shard_bounds(len(self.split), shards))]
+
+
+def shard_bounds(rows: int, shards: int) -> list[int]:
+    """Contiguous, with the first `rows % shards` one longer: (7, 3) -> [0, 3, 5, 7]"""
+    size, longer = divmod(rows, shards)
+    return [number * size + min(number, longer) for number in range(shards + 1)]
 
 
 class BaseReader(ABC):

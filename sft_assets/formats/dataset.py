@@ -91,15 +91,24 @@ def find_home(path: Path) -> Path | None:
     return None
 
 
+def datasets_without_manifest(path: Path) -> list[Dataset]:
+    """All that a folder holds, or the one that a path names."""
+    return [_open_without_manifest(path / stem, None) for stem in _stems(path)] or [_open_without_manifest(path, None)]
+
+
+def _stems(folder: Path) -> list[str]:
+    return sorted({_stem(file.name) for pattern in ("*.bin", "*.idx", "*.jsonl") for file in folder.glob(pattern)})
+
+
 def _open_without_manifest(path: Path, split: str | None) -> Dataset:
     if path.suffix == ".parquet":
         path = path.parent
     if path.is_dir():
-        if any(path.glob("*.parquet")):
+        if any(file.name != "rejected.parquet" for file in path.glob("*.parquet")):
             return Dataset(path.parent, "parquet", path.name, None)
         if (path / "train_dataset").is_dir():
             return Dataset(path, "parquet", split or "train", None)
-        stems = sorted({_stem(file.name) for pattern in ("*.bin", "*.idx", "*.jsonl") for file in path.glob(pattern)})
+        stems = _stems(path)
         wanted = split or (stems[0] if len(stems) == 1 else "train")
         if wanted not in stems:
             hint = f"Name one of: {', '.join(stems)}." if stems else "It has no manifest.json, and no .bin file."

@@ -1,11 +1,13 @@
 """FREQSFT1: `X.bin` of right-padded int32 rows, and `X.mask.bin` of uint8 rows."""
 
+import shutil
 import struct
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from sft_assets.errors import UserError
 from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, map_array, size_of, write_at
 from sft_assets.mixing.index import ExampleIndex
 from sft_assets.mixing.plan import Batch
@@ -53,16 +55,41 @@ def paths(folder: Path, stem: str) -> tuple[Path, Path]:
     return folder / f"{stem}.bin", folder / f"{stem}.mask.bin"
 
 
+def header_for(rules: Rules, examples: int) -> Header:
+    return Header(examples, rules.row_length or 0, rules.vocab_size, rules.pad_id)
+
+
+def create(folder: Path, stem: str, header: Header) -> None:
+    ids, mask = paths(folder, stem)
+    ids.write_bytes(header.pack())
+    mask.write_bytes(header.of_mask.pack())
+
+
+def prepend(earlier: Path, folder: Path, stem: str) -> None:
+    """Puts the rows of the pair in `earlier` before those of the pair in `folder`."""
+    old, new = Reader(earlier, stem, None).header, Reader(folder, stem, None).header
+    if old[1:] != new[1:]:
+        raise UserError(
+            f"Can't append to {paths(earlier, stem)[0]}: its row length, vocabulary and pad id are {old[1:]}, "
+            f"and those of the new rows {new[1:]}."
+        )
+    create(folder, "joined", new._replace(examples=old.examples + new.examples))
+    for joined, first, second in zip(paths(folder, "joined"), paths(earlier, stem), paths(folder, stem), strict=True):
+        with joined.open("ab") as target:
+            for path in (first, second):
+                with path.open("rb") as source:
+                    source.seek(HEADER_BYTES)
+                    shutil.copyfileobj(source, target, 1 << 24)
+        joined.replace(second)
+
+
 class Writer(BaseWriter):
     @staticmethod
     def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
         return 5 * examples * (rules.row_length or 0)
 
     def begin(self) -> None:
-        header = Header(len(self.split), self.rules.row_length or 0, self.rules.vocab_size, self.rules.pad_id)
-        ids, mask = paths(self.folder, self.split.name)
-        ids.write_bytes(header.pack())
-        mask.write_bytes(header.of_mask.pack())
+        create(self.folder, self.split.name, header_for(self.rules, len(self.split)))
 
     def write(self, number: int, examples: range) -> None:
         ids_path, mask_path = paths(self.folder, self.split.name)

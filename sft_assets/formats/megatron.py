@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, write_at
-from sft_assets.formats.mmididx import Pair, write_index
+from sft_assets.formats.mmididx import Pair, write_index, write_legacy_index
 from sft_assets.mixing.index import ExampleIndex
 from sft_assets.mixing.plan import Batch
 from sft_assets.mixing.rules import Rules
+from sft_assets.ragged import Ragged, offsets_of
 
 UINT16_BELOW = 65_500
 
@@ -26,9 +27,15 @@ class Writer(BaseWriter):
     def path(self, suffix: str) -> Path:
         return self.folder / f"{self.split.name}.{suffix}"
 
+    def write_index(self, offsets: np.ndarray, documents: np.ndarray) -> None:
+        write_index(self.path("idx"), offsets, self.dtype, documents)
+
     def begin(self) -> None:
         index = self.split.index
-        write_index(self.path("idx"), index.token_offsets, self.dtype)
+        if self.rules.sentences:  # a sequence for each sentence, and a document for each example
+            self.write_index(offsets_of(index.segments["length"]), index.starts["segment"])
+        else:
+            self.write_index(index.token_offsets, np.arange(len(index) + 1))
         self.path("bin").touch()
         if self.rules.masked:
             write_index(self.path("mask.idx"), index.token_offsets, np.uint8)
@@ -45,6 +52,17 @@ class Writer(BaseWriter):
                 write_at(self.path("mask.bin"), offset, batch.mask)
 
 
+class LegacyWriter(Writer):
+    """TNTIDX, which Megatron's `lazy` and `cached` datasets read."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("<i4")
+
+    def write_index(self, offsets: np.ndarray, documents: np.ndarray) -> None:
+        write_legacy_index(self.path("idx"), offsets, documents)
+
+
 class Reader(BaseReader):
     def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
         def optional(name: str) -> Pair | None:
@@ -57,11 +75,16 @@ class Reader(BaseReader):
 
         self.ids = Pair(folder / split)
         self.mask, self.sequences = optional("mask"), optional("seq_lengths")
+        self._by_document = index is not None and len(self.ids) != len(index) == len(self.ids.documents) - 1
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.ids.documents) - 1 if self._by_document else len(self.ids)
 
     def read(self, start: int, stop: int) -> Batch:
+        if self._by_document:
+            firsts = self.ids.documents[start : stop + 1]
+            sentences = self.ids.read(firsts[0], firsts[-1])
+            return Batch(Ragged(sentences.values, sentences.offsets[firsts - firsts[0]]))
         ids, mask = self.ids.read(start, stop), None
         if self.mask is not None:
             masks = self.mask.read(start, stop)

@@ -70,6 +70,7 @@ def _cut_documents(own: np.ndarray, shard: TokenShard, rules: Rules) -> None:
         own["fate"][lengths > rules.max_length] = Fate.too_long if rules.overlong == "drop" else Fate.cut
         lengths = np.minimum(lengths, rules.max_length)
     own["length"] = own["trained"] = lengths
+    own["fate"][lengths == 0] = Fate.nothing_to_train
 
 
 def _cut_chats(own: np.ndarray, shard: TokenShard, rules: Rules) -> None:

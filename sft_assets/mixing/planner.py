@@ -25,9 +25,13 @@ from sft_assets.storage.atomic import save_record
 from sft_assets.storage.fingerprint import seal_folder
 
 
+class EmptyDataset(UserError):
+    pass
+
+
 @dataclass(frozen=True)
 class Planner:
-    """The steps are methods so that a replaced script can bring its own `choose`."""
+    """A replaced script overrides `choose`, to draw and order the rows in its own way."""
 
     name: str
     spec: DatasetSpec
@@ -44,7 +48,7 @@ class Planner:
         accounts = account_for(self.sources, candidates, splits)
         if not len(splits["train"]):
             rejected = sum((Counter(account.rejected) for account in accounts.values()), Counter[str]())
-            raise UserError(f"datasets.{self.name} has no training examples. {self._why_empty(rejected, chosen)}")
+            raise EmptyDataset(f"datasets.{self.name} has no training examples. {self._why_empty(rejected, chosen)}")
 
         (folder / "index").mkdir()
         save_files(folder / "index", self.catalog.files)

@@ -22,6 +22,7 @@ class Rules(msgspec.Struct, frozen=True):
     chunk: int | None
     packed: bool
     masked: bool  # some source is chat
+    sentences: bool  # each document keeps its sentences, as segments
     vocab_size: int
     pad_id: int
     eos_id: int | None
@@ -56,6 +57,7 @@ def resolve_rules(name: str, spec: DatasetSpec, sources: dict[str, Shape], token
         chunk=spec.chunk,
         packed=spec.pack,
         masked=bool(chats),
+        sentences=any(shape.sentences for shape in sources.values()) and not (chats or spec.chunk or spec.pack),
         vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,
         eos_id=tokenizer.eos_id,

@@ -35,7 +35,7 @@ def save_split(
 
     def blocks() -> Iterator[np.ndarray]:
         nonlocal trained
-        for start in range(0, len(pieces) if rules.masked else 0, _SEGMENT_BLOCK):
+        for start in range(0, len(pieces) if rules.masked or rules.sentences else 0, _SEGMENT_BLOCK):
             block = slice(start, start + _SEGMENT_BLOCK)
             segments = _segments(places[block], pieces["length"][block], catalog, rules)
             counts[block] = segments.lengths
@@ -61,6 +61,11 @@ def _segments(places: np.ndarray, lengths: np.ndarray, catalog: Catalog, rules: 
         if catalog.entries[shard].is_chat:
             segments = catalog.shard(shard).segments.take(places["entry"][group].astype(np.int64))
             parts.append(clip(apply_policy(segments, rules.train_on, rules.last_turn_only), lengths[group]))
+        elif rules.sentences and len(catalog.shard(shard).segments.values):
+            segments = catalog.shard(shard).segments.take(places["entry"][group].astype(np.int64))
+            segments.values["length"][segments.offsets[:-1]] += len(rules.prefix)
+            segments.values["length"][segments.offsets[1:] - 1] += len(rules.suffix)
+            parts.append(clip(segments, lengths[group]))
         else:
             whole = np.zeros(len(group), SEGMENT)
             whole["length"], whole["kind"], whole["trained"] = lengths[group], Kind.text, True

@@ -43,10 +43,9 @@ def _look(project: Project, partition: Partition, ask_hub: bool, read: bool) -> 
     spec = fingerprint(partition.spec.model_dump(exclude={"checks", "subsets"}))
     previous = load_record(project.root.raw(partition.key), RawSource)
     current = previous if previous and previous.spec_fingerprint == spec else None
-    if partition.spec.hub:
-        listing = current.listing if current and not ask_hub else _list_hub(partition, current)
-    else:
-        listing = list_path(partition, previous.listing.files if previous else [], project.root.path, read)
+    if current and partition.spec.hub and not ask_hub:
+        return current
+    listing = list_files(project, partition, current if partition.spec.hub else previous, read)
     if current and current.listing == listing:
         return current
     if listing.skipped:
@@ -57,6 +56,12 @@ def _look(project: Project, partition: Partition, ask_hub: bool, read: bool) -> 
             listing.skipped[0],
         )
     return RawSource(partition.key, spec, listing, detect_shape(listing.files, partition.spec))
+
+
+def list_files(project: Project, partition: Partition, previous: RawSource | None, read: bool) -> Listing:
+    if partition.spec.hub:
+        return _list_hub(partition, previous)
+    return list_path(partition, previous.listing.files if previous else [], project.root.path, read)
 
 
 def _list_hub(partition: Partition, current: RawSource | None) -> Listing:

@@ -45,6 +45,7 @@ class Project:
             weights_by_source(name, dataset, self.sources_of[name])  # a mistake there shouldn't wait for the mix
         # A run looks at each source once, so that all of its stages see the same files.
         self.pinned: dict[str, RawSource | UserError] = {}
+        self.executor: Executor | None = None  # set by a caller that brings its own
         self._executor: Executor | None = None
 
     def __enter__(self) -> Self:
@@ -59,6 +60,8 @@ class Project:
         return f"{self.mirror.url}/datasets/{dataset}" if self.mirror else str(self.root.published(dataset))
 
     def executor_for(self, size: int, unit: str) -> Executor:
+        if self.executor:
+            return self.executor
         if self.recipe.executor == "ray":
             self._executor = self._executor or RayTasks()
             return self._executor

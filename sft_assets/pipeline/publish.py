@@ -20,7 +20,7 @@ from sft_assets.quality.notes import describe_notes
 from sft_assets.quality.report import render_report
 from sft_assets.storage.atomic import load_record, new_folder, save_record
 from sft_assets.storage.fingerprint import Seal, fingerprint, seal_folder
-from sft_assets.tokenizer.frozen import RECORD, TokenizerInfo
+from sft_assets.tokenizer.frozen import TokenizerInfo
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _stored_files(plan: Plan, outputs: list[Output]) -> dict[str, tuple[Path, Se
 
 def _assemble(project: Project, plan: Plan, outputs: list[Output], folder: Path) -> Manifest:
     tokenizer = freeze_tokenizer(project)
-    shutil.copytree(project.root.tokenizer, folder / "tokenizer", ignore=shutil.ignore_patterns(RECORD))
+    shutil.copytree(project.root.tokenizer, folder / "tokenizer")
     seals = seal_folder(folder)
     for name, (path, seal) in _stored_files(plan, outputs).items():
         _link(path, folder / name)

@@ -16,7 +16,7 @@ def token_settings(raw: RawSource, spec: SourceSpec, tokenizer: TokenizerInfo) -
     settings = {
         "the vocabulary": tokenizer.vocabulary_fingerprint,
         "the source's settings": fingerprint(
-            spec.reading, spec.limit, raw.shape.kind, raw.shape.column, units.UNIT_BYTES
+            spec.reading, spec.limit, raw.shape.kind, raw.shape.column, raw.shape.tokenized, units.UNIT_BYTES
         ),
     }
     return settings | {"the chat template": tokenizer.template_fingerprint} if raw.shape.kind == "chat" else settings

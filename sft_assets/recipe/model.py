@@ -126,7 +126,18 @@ class FileOptions(Section):
     documents: Literal["file", "line", "paragraph"] = "file"
 
 
-class SourceSpec(ChatOptions, FileOptions):
+class TextOptions(Section):
+    """How a row becomes a document."""
+
+    columns: Strings | None = None
+    text_template: str | None = None
+    keep_empty: bool = False
+    post_process: bool = False
+    split_sentences: bool = False
+    keep_newlines: bool = False
+
+
+class SourceSpec(ChatOptions, FileOptions, TextOptions):
     path: str | None = None
     hub: str | None = None
     config: str | None = None
@@ -134,16 +145,18 @@ class SourceSpec(ChatOptions, FileOptions):
     revision: str | None = None
     subsets: Strings | None = None
     limit: PositiveInt | None = None
-    text_template: str | None = None
     checks: Checks | None = None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
         if (self.path is None) == (self.hub is None):
             raise ValueError("a source needs either `path` or `hub`.")
-        for key in ("config", "split", "revision"):
-            if self.path is not None and getattr(self, key) is not None:
-                raise ValueError(f"`{key}` is for `hub` sources. Point `path` at the files that you want.")
+        if self.path is not None and self.revision is not None:
+            raise ValueError("`revision` is for `hub` sources.")
+        if self.split_sentences and self.keep_empty:
+            raise ValueError("an empty document has no sentence: remove `keep_empty`.")
+        if sum(bool(way) for way in (self.column, self.columns, self.text_template)) > 1:
+            raise ValueError("give one of `column`, `columns` and `text_template`.")
         return self
 
     @property
@@ -153,7 +166,9 @@ class SourceSpec(ChatOptions, FileOptions):
     @property
     def reading(self) -> dict[str, Any]:
         """The keys that decide what a file's rows become, for fingerprints."""
-        return self.model_dump(include={*ChatOptions.model_fields, *FileOptions.model_fields, "text_template"})
+        return self.model_dump(
+            include={*ChatOptions.model_fields, *FileOptions.model_fields, *TextOptions.model_fields}
+        )
 
 
 class OutputOptions(Section):

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sft_assets.ragged import Ragged
 from sft_assets.recipe.model import SourceSpec
 from sft_assets.segments import SEGMENT, apply_policy, trained_counts
 from sft_assets.shards.documents import DocumentEncoder
+from sft_assets.shards.pretokenized import read_ids
 from sft_assets.shards.shard import REJECTED, TokenShard, content_hash
 from sft_assets.shards.tally import Rejection, Tally, length_histogram
 from sft_assets.sources.raw import Shape
@@ -38,11 +40,13 @@ class UnitEncoder:
         self._encoder = encoder
         self._is_chat = shape.kind == "chat"
         self._dtype = np.uint16 if encoder.info.vocab_size <= 2**16 else np.uint32
-        self._encode_rows: Callable[[Sequence[Any]], EncodedRows] = (
-            ChatEncoder(encoder, spec.chat_options)._encode_rows
-            if self._is_chat
-            else DocumentEncoder(encoder, spec, shape.column).encode_rows
-        )
+        self._encode_rows: Callable[[Sequence[Any]], EncodedRows]
+        if shape.tokenized:
+            self._encode_rows = partial(read_ids, vocab_size=encoder.info.vocab_size, masked=self._is_chat)
+        elif self._is_chat:
+            self._encode_rows = ChatEncoder(encoder, spec.chat_options)._encode_rows
+        else:
+            self._encode_rows = DocumentEncoder(encoder, spec, shape.column).encode_rows
 
     def encode(self, items: Iterable[Any], size: int) -> EncodedUnit:
         started = time.perf_counter()
@@ -91,7 +95,9 @@ class UnitEncoder:
 
     def show(self, shard: TokenShard, entry: int, most_characters: int) -> list[Passage]:
         """An example under the default mask policy."""
-        segments = apply_policy(shard.segments.slice(entry, entry + 1)).values
+        segments = (
+            apply_policy(shard.segments.slice(entry, entry + 1)).values if self._is_chat else shard.segments[entry]
+        )
         return passages(Example.from_segments(shard.ids[entry], segments), self._encoder.reference, most_characters)
 
 

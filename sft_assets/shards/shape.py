@@ -3,11 +3,14 @@
 from collections import Counter
 from typing import Any
 
+from msgspec.structs import replace
+
 from sft_assets.chat import dialects
 from sft_assets.chat.dialects.fields import Row, lower_keys
 from sft_assets.chat.dialects.messages import find_column
 from sft_assets.errors import RowRejected, UserError, suggest
 from sft_assets.recipe.model import SourceSpec
+from sft_assets.shards.pretokenized import ID_COLUMNS, MASK_COLUMNS
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.readers import read_first
@@ -28,7 +31,8 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
             if item is not Blank
         ]
         if rows := [item for item in items if not isinstance(item, RowRejected)]:
-            return _shape_of(rows, spec, file)
+            shape = _shape_of(rows, spec, file)
+            return replace(shape, sentences=spec.split_sentences and shape.kind == "text" and not shape.tokenized)
         if items:
             raise UserError(f"{file}: none of its first rows can be read. The first: {items[0]}")
     raise UserError(f"the source is empty: there are no rows in {', '.join(map(str, files[:3]))}.")
@@ -42,6 +46,17 @@ def _shape_of(rows: list[Any], spec: SourceSpec, file: DataFile) -> Shape:
     for key in ("column", "prompt", "completion"):
         if objects and (name := getattr(spec, key)) and name.lower() not in columns:
             raise UserError(f"{file} has no column `{name}`, which `{key}` names. {suggest(name, columns)}")
+    if spec.columns:
+        if missing := [name for name in spec.columns if name.lower() not in columns]:
+            raise UserError(
+                f"{file} has no column `{missing[0]}`, which `columns` names. {suggest(missing[0], columns)}"
+            )
+        return Shape("text", description=f"text, a document from each of {', '.join(spec.columns)}")
+    ids = next((column for column in ID_COLUMNS if column in columns), None)
+    if ids and not spec.dialect and not spec.prompt and (spec.column or ids).lower() == ids:
+        mask = next((column for column in MASK_COLUMNS if column in columns), None)
+        description = f"ids in `{ids}`" + (f", masked by `{mask}`" if mask else "")
+        return Shape("chat" if mask else "text", description=description, tokenized=True)
     if spec.dialect != "text":
         found = Counter(dialect for row in rows if (dialect := _dialect(row, spec)))
         if found and (spec.dialect or 2 * found.total() >= len(rows) or not _text_column(objects, columns, spec)):

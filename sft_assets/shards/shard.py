@@ -21,7 +21,7 @@ REJECTED = pa.struct([("row", pa.int64()), ("reason", pa.string()), ("detail", p
 @dataclass(frozen=True)
 class TokenShard:
     ids: Ragged  # [examples] of uint16 or uint32, without BOS and EOS for text
-    segments: Ragged  # [examples] of SEGMENT; all empty for text
+    segments: Ragged  # [examples] of SEGMENT; for text, its sentences or nothing
     rows: np.ndarray  # [examples]: the row of each, from 1 within the unit
     hashes: np.ndarray  # [examples]: `content_hash` of the ids
     rejected: pa.Array  # of REJECTED

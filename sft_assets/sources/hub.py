@@ -1,28 +1,22 @@
 """Pin a Hub dataset to a commit, and find its files as `datasets` finds them."""
 
 import logging
-import uuid
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-import fsspec
 from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils import validate_repo_id
 
-from sft_assets.errors import UserError, suggest
+from sft_assets.errors import UserError
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, HubPlace, choose_data_files, suffix_of
 from sft_assets.sources.hub_client import ask_hub, download
 from sft_assets.sources.raw import Listing
+from sft_assets.sources.splits import files_of_split
 from sft_assets.storage.fingerprint import checksum
 
 log = logging.getLogger(__name__)
@@ -43,17 +37,8 @@ def list_hub(partition: Partition, commit: str) -> Listing:
     spec, repo = partition.spec, str(partition.spec.hub)
     tree = _tree(repo, commit)
     choose_data_files(list(tree), repo, any_suffix=spec.format is not None)  # refuses a script dataset
-    config, folder = _choose_config(repo, _configs(repo, commit, tree), spec.config, partition.subset)
-    if folder and not any(name.startswith(f"{folder}/") for name in tree):
-        folders = sorted({name.rpartition("/")[0] for name in tree} - {""})
-        raise UserError(f"{repo} has no subset `{folder}`. {suggest(folder, folders)}")
-    splits = _splits(repo, tree, config.get("data_files"), folder)
-    names = []
-    for pattern in spec.split or ("train",):
-        if not (matches := [split for split in splits if fnmatchcase(split, pattern)]):
-            raise UserError(f"{repo} has no split `{pattern}`. Set `split` to one or more of: {', '.join(splits)}.")
-        names += [name for split in matches for name in splits[split]]
-    names, _ = choose_data_files(list(dict.fromkeys(names)), repo, any_suffix=spec.format is not None)
+    card = download(repo, commit, "README.md") if "README.md" in tree else None
+    names, _ = choose_data_files(files_of_split(repo, tree, card, partition), repo, any_suffix=spec.format is not None)
     # As in `datasets`, the commonest format is the data.
     formats = {name: FORMAT_OF_SUFFIX.get(suffix_of(name)) for name in names}
     counts = Counter(formats.values())
@@ -74,6 +59,9 @@ def _cached_commit(repo: str, revision: str | None) -> str:
         return (cache / "refs" / revision).read_text().strip()
     if (cache / "snapshots" / revision).is_dir():
         return revision
+    # Files that were fetched by their commit leave no branch behind.
+    if revision == "main" and (snapshots := list(cache.glob("snapshots/*"))):
+        return max(snapshots, key=lambda snapshot: snapshot.stat().st_mtime).name
     raise UserError(f"{repo} is not in the Hub's cache, and HF_HUB_OFFLINE is set.")
 
 
@@ -108,65 +96,3 @@ def _tree(repo: str, commit: str) -> Tree:
         if {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
             raise UserError(f"{repo} lists a file named {name!r}, which is not safe to store.")
     return tree
-
-
-def _configs(repo: str, commit: str, tree: Tree) -> dict[str, dict[str, Any]]:
-    if "README.md" not in tree:
-        return {}
-    try:
-        card = metadata_load(download(repo, commit, "README.md")) or {}
-        return {str(config["config_name"]): config for config in card.get("configs") or ()}
-    except UserError:
-        raise
-    except Exception as error:  # anyone's YAML
-        raise UserError(f"{repo}: the `configs` of its README.md can't be read ({error!r:.200}).") from None
-
-
-def _choose_config(
-    repo: str, configs: dict[str, dict[str, Any]], name: str | None, subset: str | None
-) -> tuple[dict[str, Any], str]:
-    """The config, and the folder in which its patterns start. A subset is a config, or else a folder."""
-    if subset and subset not in configs:
-        return {}, subset
-    name = subset or name
-    if name is None:
-        defaults = [
-            key for key, config in configs.items() if config.get("default") or key == "default" or len(configs) == 1
-        ]
-        if configs and not defaults:
-            raise UserError(f"{repo} has several configs. Set `config` to one of: {', '.join(configs)}.")
-        name = defaults[0] if defaults else "default"
-    if name not in (configs or {"default": {}}):
-        raise UserError(f"{repo} has no config `{name}`. {suggest(name, configs or ['default'])}")
-    config = configs.get(name, {})
-    return config, str(config.get("data_dir") or "").strip("/")
-
-
-def _splits(repo: str, tree: Tree, data_files: Any, folder: str) -> dict[str, list[str]]:
-    from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_patterns
-
-    splits: dict[str, list[str]] = {}
-    with _in_memory(tree) as root:
-        base = f"memory://{root}/{folder}".rstrip("/")
-        for split, patterns in (sanitize_patterns(data_files) if data_files else get_data_patterns(base)).items():
-            names = splits.setdefault(str(split), [])
-            for pattern in patterns:
-                if "://" in pattern or "::" in pattern or pattern.startswith("/") or ".." in pattern.split("/"):
-                    raise UserError(f"{repo}: its README.md points outside the repository, at {pattern!r}.")
-                try:
-                    names += sorted(url.partition(f"{root}/")[2] for url in resolve_pattern(pattern, base))
-                except FileNotFoundError:
-                    continue
-    return splits
-
-
-@contextmanager
-def _in_memory(tree: Tree) -> Iterator[str]:
-    """The listing as a file system of empty files, so that `datasets` resolves it without a request."""
-    memory, root = fsspec.filesystem("memory"), uuid.uuid4().hex
-    for name in tree:
-        memory.pipe_file(f"/{root}/{name}", b"")
-    try:
-        yield root
-    finally:
-        memory.rm(f"/{root}", recursive=True)

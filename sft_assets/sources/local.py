@@ -12,6 +12,7 @@ from sft_assets.errors import UserError, suggest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import DataFile, choose_data_files, stamp_of
 from sft_assets.sources.raw import Listing
+from sft_assets.sources.splits import files_of_split
 from sft_assets.storage.fingerprint import checksum, fingerprint
 from sft_assets.storage.remote import filesystem
 
@@ -26,8 +27,14 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path, re
     spec = partition.spec
     place = f"{str(spec.path).rstrip('/')}/{partition.subset}" if partition.subset else str(spec.path)
     if "://" in place:
+        if spec.split or spec.config:
+            raise UserError("`split` and `config` are for the Hub and for local folders. Point the URL at the files.")
         return _list_url(place, spec.format is not None)
-    base, names = _find(place, exclude)
+    if spec.split or spec.config:
+        base, names = _find_split(partition, exclude)
+    else:
+        _refuse_several_splits(Path(place))
+        base, names = _find(place, exclude)
     skipped: list[str] = []
     if not Path(place).is_file():
         names, skipped = choose_data_files(names, place, any_suffix=spec.format is not None)
@@ -51,7 +58,6 @@ def _find(place: str, exclude: Path) -> tuple[Path, list[str]]:
         return path.parent, [path.name]
     base = next(folder for folder in (path, *path.parents) if folder.exists())
     if base == path:
-        _refuse_several_splits(path)
         matches = [path]
     elif not re.search(r"[*?[]", pattern := str(path.relative_to(base))):
         names = sorted(entry.name for entry in base.iterdir()) if base.is_dir() else []
@@ -61,6 +67,15 @@ def _find(place: str, exclude: Path) -> tuple[Path, list[str]]:
         raise UserError(f"{place} matches no file.")
     files = {file for match in matches for file in _files_under(match, exclude.resolve(), set())}
     return base, sorted(file.relative_to(base).as_posix() for file in files)
+
+
+def _find_split(partition: Partition, exclude: Path) -> tuple[Path, list[str]]:
+    folder = Path(str(partition.spec.path))
+    base, names = _find(str(folder), exclude)
+    if base != folder:
+        raise UserError(f"`split` and `config` choose among the files of a folder, and {folder} is not one.")
+    choose_data_files(names, str(folder), any_suffix=partition.spec.format is not None)
+    return base, files_of_split(str(folder), names, folder / "README.md" if "README.md" in names else None, partition)
 
 
 def _files_under(path: Path, exclude: Path, above: set[Path]) -> Iterator[Path]:
@@ -76,12 +91,10 @@ def _refuse_several_splits(folder: Path) -> None:
     """Reading all of a saved `DatasetDict` would train on its test split."""
     try:
         splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
-    except (FileNotFoundError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError):
         return
     if len(splits) > 1:
-        raise UserError(
-            f"{folder} holds the splits {', '.join(splits)}. Point `path` at one, such as {folder / splits[0]}."
-        )
+        raise UserError(f"{folder} holds the splits {', '.join(splits)}. Choose with `split`.")
 
 
 def _list_url(url: str, any_suffix: bool) -> Listing:

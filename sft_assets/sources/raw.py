@@ -17,6 +17,8 @@ class Shape(msgspec.Struct, frozen=True):
     kind: Literal["chat", "text"]
     column: str | None = None  # of text, when one column holds it
     description: str = ""
+    tokenized: bool = False  # the rows hold ids already; they are `chat` if they hold a mask too
+    sentences: bool = False
 
 
 class RawSource(msgspec.Struct, frozen=True):

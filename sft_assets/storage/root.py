@@ -64,6 +64,9 @@ class Root:
     def published(self, dataset: str) -> Path:
         return self.path / "datasets" / dataset
 
+    def forget_shards(self) -> None:
+        shutil.rmtree(self.shards, ignore_errors=True)
+
     def is_locked(self) -> bool:
         try:
             with FileLock(self.path / "store" / "lock", timeout=0):

@@ -22,6 +22,8 @@ class AutoTokenizerView(msgspec.Struct, frozen=True):
     special_tokens: dict[str, str]
     templates: dict[str, str]
     commit: str | None
+    class_name: str
+    max_length: int
 
 
 def ask_transformers(name: str, revision: str | None, trust_remote_code: bool) -> AutoTokenizerView:
@@ -64,6 +66,8 @@ def _view(name: str, revision: str | None, trust_remote_code: bool) -> AutoToken
         special_tokens={key: token for key, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
         templates={key: templates[key] for key in ("default", "tool_use") if key in templates},
         commit=Path(found).parent.name if found and not Path(name).is_dir() else None,
+        class_name=type(tokenizer).__name__,
+        max_length=min(int(tokenizer.model_max_length), 2**62),
     )
 
 

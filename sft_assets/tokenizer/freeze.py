@@ -27,16 +27,20 @@ def _folder_fingerprint(name: str) -> str:
     return fingerprint([(file.name, checksum(file)) for file in files if file.suffix in _TOKENIZER_SUFFIXES])
 
 
+def view_of(spec: TokenizerSpec) -> AutoTokenizerView:
+    if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
+        raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
+    return _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
+
+
 @lru_cache(maxsize=8)
 def _view(name: str, revision: str | None, trust_remote_code: bool, contents: str) -> AutoTokenizerView:
     return ask_transformers(name, revision, trust_remote_code)
 
 
 def freeze(spec: TokenizerSpec) -> FrozenTokenizer:
-    if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
-        raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
     inputs, template = inputs_fingerprint(spec), _chosen_template(spec)
-    view = _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
+    view = view_of(spec)
     tokenizer, warnings = _choose_reference(spec, view)
     tokenizer.add_special_tokens([AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from sft_assets.errors import UserError
 from sft_assets.storage.atomic import load_record, save_record
 
 RECORD = "sft_assets.json"
@@ -35,7 +36,7 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     def load(cls, folder: Path) -> "FrozenTokenizer":
         info = load_info(folder)
         if info is None:
-            raise FileNotFoundError(folder / RECORD)
+            raise UserError(f"{folder} is missing or damaged.")
         return cls(info, (folder / "tokenizer.json").read_text("utf-8"))
 
     def save(self, folder: Path) -> None:

@@ -57,13 +57,14 @@ def shorten(text: str, most_characters: int | None) -> str:
     return f"{text[: most_characters * 3 // 4]} […] {text[-most_characters // 4 :]}"
 
 
-def marked_lines(shown: Sequence[Passage]) -> list[tuple[str, Passage, str]]:
+def marked_lines(shown: Sequence[Passage], figures: str = "") -> list[tuple[str, Passage, str]]:
     """A line for each line of text, behind a label with `+` if it is trained: plain to see without colour."""
     lines = []
     for passage in shown:
         texts = printable(passage.text).replace("\n", "↵\n").removesuffix("\n").split("\n")
         for number, text in enumerate(texts):
-            label = f"{'+' if passage.segment.trained else ' '} {'' if number else passage.segment.kind:<11} │ "
+            name = f"{passage.segment.kind:<11}{figures}"
+            label = f"{'+' if passage.segment.trained else ' '} {' ' * len(name) if number else name} │ "
             lines.append((label, passage, text))
     return lines
 

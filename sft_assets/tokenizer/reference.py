@@ -61,6 +61,13 @@ class Reference:
             )
         return originals[ids], stops - np.array(growth)[np.searchsorted(alias_stops, stops, side="right") - 1]
 
+    @cached_property
+    def surroundings(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the tokenizer puts before and after a text when it is asked to add its special tokens."""
+        encoding = Tokenizer.from_str(self._definition).encode("a")
+        own = [position for position, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+        return np.array(encoding.ids[: own[0]], np.uint32), np.array(encoding.ids[own[-1] + 1 :], np.uint32)
+
     def decode(self, ids: np.ndarray) -> str:
         return str(self.tokenizer.decode(ids.tolist(), skip_special_tokens=False))
 

@@ -100,7 +100,7 @@ def test_a_tool_call(bpe, row):
 def test_a_template_that_reads_dolci_gets_dolci(bpe, template):
     encoder = chat_encoder(bpe, template)
     assert see(encoder, DOLCI).of("tool_call") == ["<function_calls>tea.brew(cups=1, hot=true)</function_calls>"]
-    assert see(encoder, OPENAI).text == see(encoder, DOLCI).text
+    assert see(encoder, OPENAI).text.replace("start|>tool", "start|>environment") == see(encoder, DOLCI).text
 
 
 @pytest.mark.parametrize(

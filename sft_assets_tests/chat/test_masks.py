@@ -171,7 +171,7 @@ def test_a_long_trace_is_rendered_twice_and_not_once_a_turn(bpe, monkeypatch):
         ("llama3_1", chat(U("a"), A("lost", tool_calls=[call("f", {})])), "dropped_message"),
         ("gemma", chat(U("a"), U("b"), A("c")), "template_error"),
         ("qwen3", chat(U("a")), "no_answer"),
-        ("qwen3", chat(U("a"), A(" ")), "no_answer"),
+        ("qwen3", chat(U("a"), A(" ")), "empty_answer"),
         ("qwen3", chat(U("a"), A("b", weight=0)), "nothing_to_train"),
         ("qwen3", chat(U("\ud83d"), A("b")), "bad_encoding"),
     ],

@@ -115,7 +115,7 @@ def test_a_team_adds_its_own_assets_and_check(space):
     space.dataset |= {"validation": 0.3, "outputs": ["freqsft", "megatron", "parquet", "jsonl"]}
     inputs = {format: dg.AssetIn(["d", format]) for format in space.dataset["outputs"]}
 
-    @dg.asset(ins=inputs | {"val": dg.AssetIn(["d", "freqsft"], metadata={"split": "val"})})
+    @dg.asset(ins=inputs | {"jsonl": dg.AssetIn(["d", "jsonl"], metadata={"split": "val"})})
     def sizes(context, **datasets):
         context.add_output_metadata({name: len(dataset) for name, dataset in datasets.items()})
 
@@ -136,7 +136,7 @@ def test_a_team_adds_its_own_assets_and_check(space):
         name: value.value for name, value in result.asset_materializations_for_node("sizes")[0].metadata.items()
     }
     train = len(open_dataset(space.published))
-    assert reported == {"freqsft": train, "megatron": train, "parquet": train, "jsonl": train, "val": 40 - train}
+    assert reported == {"freqsft": train, "megatron": train, "parquet": train, "jsonl": 40 - train}
     assert result.asset_materializations_for_node("shard_rows")[0].metadata["s"].value == 40
     assert [check.passed for check in result.get_asset_check_evaluations() if check.check_name == "has_segments"] == [
         True

@@ -61,7 +61,8 @@ def test_the_daemon_tokenizes_only_what_changed_and_backfills_any_keys(space):
         assert len(space.ids()) == 9
         with dg.DagsterInstance.from_config(str(space.root / "dagster")) as instance:
             assert instance.get_materialized_partitions(dg.AssetKey("tokens")) == {"b"}
-            launch = 'mutation {launchPartitionBackfill(backfillParams: {assetSelection: [{path: ["raw"]}, {path: ["tokens"]}], partitionNames: ["a", "c"]}) {__typename}}'
+            selection = 'assetSelection: [{path: ["raw"]}, {path: ["tokens"]}], partitionNames: ["a", "c"]'
+            launch = "mutation {launchPartitionBackfill(backfillParams: {" + selection + "}) {__typename}}"
             assert graphql(url, launch) == {"launchPartitionBackfill": {"__typename": "LaunchBackfillSuccess"}}
             wait_for(lambda: instance.get_materialized_partitions(dg.AssetKey("tokens")) == {"a", "b", "c"}, 240)
 

@@ -23,6 +23,11 @@ from sft_assets_tests.support.chats import numbered_chats
 PAIR = {"prompt": "a ", "completion": "b"}
 
 
+def first_sequence(prefix):
+    dataset = IndexedDataset(str(prefix))
+    return dataset[0].copy()  # it unmaps its file when it goes
+
+
 def test_every_format_holds_the_reference_tokenizers_ids(space, small_units):
     rows = numbered_chats(120)
     space.source("s", rows)
@@ -97,7 +102,7 @@ def test_text_is_uint16_only_while_the_vocabulary_fits(text_space, tmp_path, add
     folder = tokenizers.save(tmp_path / "t", tokenizers.toy_tokenizer(65_000), eos_token="</s>")
     text_space.recipe["tokenizer"] = {"name": str(folder), "add_special_tokens": [f"<x{n}>" for n in range(added)]}
     text_space.source("s", [{"text": word}], special_tokens_in_text="parse")
-    sequence = IndexedDataset(str(text_space.build().published / "megatron/train"))[0]
+    sequence = first_sequence(text_space.build().published / "megatron/train")
     assert (sequence.tolist(), sequence.dtype) == ([id, 2], dtype)
 
 
@@ -118,7 +123,7 @@ def test_pack_boundaries_are_in_every_format(text_space):
     folder = text_space.build(max_length=8, pack=True, outputs=list(FORMATS)).published
     ids = [10, 10, 11, 12, 2, 10, 11, 2]
     assert pq.read_table(folder / "parquet/train_dataset")["seq_lengths"].to_pylist() == [[5, 3]]
-    assert IndexedDataset(str(folder / "megatron/train.seq_lengths"))[0].tolist() == [5, 3]
+    assert first_sequence(folder / "megatron/train.seq_lengths").tolist() == [5, 3]
     assert json.loads((folder / "jsonl/train.jsonl").read_text())["seq_lengths"] == [5, 3]
     assert gzip.decompress((folder / "olmo/train/token_ids_part_0000.csv.gz").read_bytes()) == b"0,5\n5,8\n"
     assert (folder / "olmo/train/token_ids_part_0000.npy").read_bytes() == bytes(ids)

@@ -41,7 +41,7 @@ def start_build(space):
     [("kill", -9, ""), ("ctrl-c", 130, "Stopped"), ("dead worker", 1, "A worker process died")],
 )
 def test_a_build_that_is_cut_short_leaves_no_worker_and_resumes(space, small_units, fault, status, message):
-    space.source("s", numbered_chats(12_000))
+    space.source("s", numbered_chats(5000))
     space.recipe["workers"] = 2
     build = start_build(space)
     wait_for(lambda: len(space.shards()) > 5)

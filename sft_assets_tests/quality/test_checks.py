@@ -28,7 +28,8 @@ def fails(space):
 def test_reject_rate(space, fails):
     space.source("s", [*numbered_chats(18), chat(U("a")), chat(U("b"))])
     fails(
-        r"s: reject_rate failed: 2 of 20 rows rejected \(10.0%\); the limit is 5.0%(.|\n)*2 no_answer, such as s.jsonl, row 19"
+        r"s: reject_rate failed: 2 of 20 rows rejected \(10.0%\); the limit is 5.0%"
+        r"(.|\n)*2 no_answer, such as s.jsonl, row 19"
     )
     space.recipe["sources"]["s"]["checks"] = {"max_rejected": 0.1}
     assert len(space.build().ids()) == 18

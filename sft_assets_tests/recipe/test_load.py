@@ -40,7 +40,7 @@ def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
         ("64", "yes", "datasets.sft.max_length: expected a number"),
         ("tokenizer: {name: some/model}", "", "tokenizer: this key is required"),
         ("path: data/chat.jsonl", "column: text", "sources.chat: a source needs either `path` or `hub`"),
-        ("path: data", "split: test, path: data", "`split` is for `hub` sources"),
+        ("path: data", "revision: v1, path: data", "`revision` is for `hub` sources"),
         ("  chat:", "  ../up:", "`../up` can't be a name"),
         ("  chat:", "  chat: {path: x}\n  chat:", "line 4: not valid YAML: `chat` is given twice"),
         ("  chat:", "\tchat:", "line 3: not valid YAML"),

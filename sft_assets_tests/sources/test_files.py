@@ -139,7 +139,7 @@ def test_a_saved_dataset_is_read_a_split_at_a_time(text_space):
     text_space.recipe["sources"] = {"s": {"path": "saved"}}
     with pytest.raises(UserError, match="splits train, test"):
         text_space.build()
-    text_space.recipe["sources"] = {"s": {"path": "saved/train"}}
+    text_space.recipe["sources"] = {"s": {"path": "saved", "split": "train"}}
     assert text_space.build().ids() == IDS
 
 

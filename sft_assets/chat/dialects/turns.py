@@ -76,7 +76,7 @@ def _read_message(turn: Row, role: Role, name: str, where: str, options: ChatOpt
         reasoning,
         calls,
         trainable=not (is_false(turn.get("weight")) or is_false(turn.get("loss"))),
-        developer=name == "developer",
+        role_name=name if "role" in turn and name in ROLES else "",
         functions=_as_json_text(turn.get("functions")),
         function_calls=function_calls,
         extra=extra or None,

@@ -1,0 +1,105 @@
+"""`sft-assets inspect`"""
+
+import json
+import re
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from sft_assets.cli import console
+from sft_assets.cli.console import say
+from sft_assets.errors import UserError
+from sft_assets.examples import Example
+from sft_assets.formats.dataset import Dataset, open_dataset
+from sft_assets.quality.vocabulary import Vocabulary, vocabulary_for
+from sft_assets.segments import describe, runs_of
+from sft_assets.tokenizer.passages import passages
+
+_TOTALS = {
+    "assistant": ("assistant",),
+    "assistant + tool calls": ("assistant", "tool_call"),
+    "assistant + reasoning": ("assistant", "reasoning"),
+    "assistant + tool calls + reasoning": ("assistant", "tool_call", "reasoning"),
+}
+
+
+def run_inspect(path: Path, request: str | None, tokenizer: str | None, split: str | None, as_json: bool) -> None:
+    dataset, vocabulary = open_dataset(path, split=split), vocabulary_for(path, tokenizer)
+    if not len(dataset):
+        raise UserError(f"{path} has no examples.")
+    if request is not None:
+        _answer(request, dataset, vocabulary, as_json)
+        return
+    if as_json:
+        raise UserError("--json needs an example's index.")
+    say(f"{len(dataset):,} examples ({dataset.format}, {dataset.split}). Type N, N-d for the plain text, or q.")
+    while True:
+        try:
+            request = input(f"example [0-{len(dataset) - 1}]: ").strip()
+        except (EOFError, KeyboardInterrupt):
+            request = "q"
+        if request.lower() == "q":
+            return
+        try:
+            _answer(request, dataset, vocabulary, as_json)
+        except UserError as error:
+            console.show_error(str(error))
+
+
+def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_json: bool) -> None:
+    match = re.fullmatch(r"(\d{1,18})\s*(-d)?", request)
+    if not match or int(match[1]) >= len(dataset):
+        raise UserError(f"{request!r:.40} is not an index from 0 to {len(dataset) - 1}.")
+    index, example = int(match[1]), dataset[int(match[1])]
+    has_mask = dataset._reader.read(index, index + 1).mask is not None
+    if vocabulary and len(ids := example.input_ids) and not 0 <= ids.min() <= ids.max() < vocabulary.size:
+        raise UserError(
+            f"Example {index} has ids from {ids.min()} to {ids.max()}, but the tokenizer has {vocabulary.size:,}."
+        )
+    if vocabulary and not example.origins and len(example.input_ids):
+        found = vocabulary.segmenter.segments(example.input_ids, example.loss_mask if has_mask else None)
+        example = replace(
+            example, segments=describe(found if len(found) or not has_mask else runs_of(example.loss_mask != 0))
+        )
+    if as_json:
+        print(json.dumps(_as_json(index, example, vocabulary)))
+    elif vocabulary is None:
+        say(f"example {index}: {len(example.input_ids):,} tokens, {example.loss_mask.sum():,} trained", "bold")
+        say(f"{example.input_ids.tolist()}\nPass --tokenizer to see the text.")
+    elif match[2]:
+        say(vocabulary.reference.decode(example.input_ids))
+    else:
+        _show(index, example, vocabulary, has_mask)
+
+
+def _totals(example: Example) -> dict[str, int]:
+    by_kind = Counter[str]()
+    for segment in example.segments:
+        by_kind[segment.kind] += segment.stop - segment.start
+    return {name: sum(by_kind[kind] for kind in kinds) for name, kinds in _TOTALS.items()}
+
+
+def _as_json(index: int, example: Example, vocabulary: Vocabulary | None) -> dict[str, object]:
+    shown = passages(example, vocabulary.reference) if vocabulary else []
+    return {
+        "index": index,
+        "input_ids": example.input_ids.tolist(),
+        "loss_mask": example.loss_mask.tolist(),
+        "segments": [asdict(passage.segment) | {"text": passage.text} for passage in shown],
+        "totals": _totals(example),
+        "origins": [asdict(origin) for origin in example.origins],
+    }
+
+
+def _show(index: int, example: Example, vocabulary: Vocabulary, has_mask: bool) -> None:
+    trained = f"{example.loss_mask.sum():,} trained (+)" if has_mask else "no mask is stored"
+    say(f"example {index}: {len(example.input_ids):,} tokens, {trained}", "bold")
+    for origin in example.origins:
+        say(f"{origin.start}:{origin.stop} from {origin.source}, {origin.file}, row {origin.row}", "dim")
+    for passage in passages(example, vocabulary.reference):
+        segment = passage.segment
+        figures = f"{segment.stop - segment.start:>6,} {f'{segment.start}:{segment.stop}':>11}"
+        console.show_passages([passage], figures)
+    if any(segment.kind != "text" for segment in example.segments):
+        say("")
+        console.show_table(["tokens of", ""], list(_totals(example).items()))

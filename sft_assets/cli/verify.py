@@ -1,0 +1,17 @@
+"""`sft-assets verify`"""
+
+from pathlib import Path
+
+from sft_assets.cli.console import say
+from sft_assets.errors import UserError
+from sft_assets.quality.verify import verify
+
+
+def run_verify(path: Path, tokenizer: str | None) -> None:
+    findings = verify(path, tokenizer)
+    for line in findings.passed:
+        say(f"ok  {line}", "green")
+    for line in findings.skipped:
+        say(line, "dim")
+    if findings.problems:
+        raise UserError("\n".join(findings.problems))
