@@ -18,7 +18,7 @@ MAX_OUTPUT_CHARACTERS = 2**27
 class _GenerationTag(jinja2.ext.Extension):
     """Accepts `{% generation %}` and ignores it: we find the answers ourselves."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
         next(parser.stream)

@@ -22,8 +22,8 @@ class RayTasks:
                 raise UserError("`executor: ray` needs a running cluster. Set RAY_ADDRESS to its address.")
             try:
                 ray.init(os.environ["RAY_ADDRESS"], log_to_driver=False, logging_level="ERROR")
-            except ConnectionError as error:
-                raise UserError(f"Can't reach the Ray cluster at RAY_ADDRESS: {error}") from None
+            except (ConnectionError, ray.exceptions.RayError) as error:
+                raise UserError(f"Can't join the Ray cluster at RAY_ADDRESS: {error}") from None
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         # A task whose node dies runs again elsewhere. That is safe, since it would write the same bytes.

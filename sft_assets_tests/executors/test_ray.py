@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, on loopback."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -32,10 +33,10 @@ def cluster():
     port = free_port()
     environment = {**os.environ, "HOME": str(home), "RAY_TMPDIR": str(home), "RAY_ADDRESS": f"127.0.0.1:{port}"}
     environment |= {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_health_check_period_ms": "500",
         "PYTHONUNBUFFERED": "1",
     }
+    environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     common = [
         "--node-ip-address=127.0.0.1",
         "--num-cpus=1",

@@ -222,3 +222,29 @@ def test_keys_that_look_alike_do_not_collide(text_space):
         text_space.write(f"{folder}/x.jsonl", [row])
     text_space.recipe["sources"] = {"a": {"path": "a", "subsets": ["b_c", "b c", "B_c"]}}
     assert text_space.build().build().ids() == IDS
+
+
+def test_several_columns_give_a_document_each(text_space):
+    text_space.source("s", [{"x": "a b", "y": "c"}, {"x": "", "y": "d e"}], columns=["x", "y"])
+    assert text_space.build().ids() == IDS
+    assert text_space.rows() == [("s", 1), ("s", 1), ("s", 2)]
+
+
+def test_rows_that_are_tokenized_already(text_space):
+    text_space.allow_rejects()
+    padded = {"input_ids": [10, 11, 2, 0], "labels": [-100, 11, 2, -100], "attention_mask": [1, 1, 1, 0]}
+    text_space.source(
+        "s", [padded, {"input_ids": [10, 99], "labels": [10, 99]}, {"input_ids": [10, 11], "labels": [11, 2]}]
+    )
+    (example,) = text_space.build().open()
+    assert (example.input_ids.tolist(), example.loss_mask.tolist()) == ([10, 11, 2], [0, 1, 1])
+    assert text_space.rejected == [(2, "bad_field"), (3, "bad_field")]
+
+
+def test_sentences_are_sequences_and_an_example_is_still_a_document(text_space):
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+
+    text_space.source("s", [{"text": "a b\n\nc"}, {"text": "d"}], split_sentences=True)
+    assert text_space.build(bos=True).ids() == [[1, 10, 11, 12, 2], [1, 13, 2]]
+    pair = IndexedDataset(str(text_space.published / "megatron/train"))
+    assert (pair.sequence_lengths.tolist(), pair.document_indices.tolist()) == ([3, 2, 3], [0, 2, 3])

@@ -1,7 +1,7 @@
 """Run a dataset's handlers over the pipeline's units, on its workers, into memory-mapped tables."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ class Work:
     tokenizer: Path
     model_max_length: int
     folder: Path
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)  # so that no worker keeps another run's tokenizer
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _run(task: _Task) -> _Done:
 
 
 def _process_unit(task: _Task) -> _Done:
-    handlers = Handlers(text_encoder(task.work.tokenizer, str(task.work.folder)), task.work.model_max_length)
+    handlers = Handlers(text_encoder(task.work.tokenizer, task.work.run), task.work.model_max_length)
     steps = [make_step(handler, handlers) for handler in task.steps]
     with blaming(task.file):
         items = list(task.unit.rows())

@@ -1,0 +1,121 @@
+"""What the benchmarks share: corpora on disk, a way to run us and a peer, and a table."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+from tokenizers import Tokenizer
+
+from benchmarks import corpus
+from benchmarks.measure import Measure, measure
+from sft_assets.recipe.model import TokenizerSpec
+from sft_assets.tokenizer.freeze import freeze
+
+OLMO = "allenai/OLMo-2-0425-1B-Instruct"
+
+
+@dataclass(frozen=True)
+class Data:
+    path: Path
+    megabytes: float  # of text as JSON Lines, however it is stored
+    distinct: float
+
+
+@dataclass(frozen=True)
+class Result:
+    data: Data
+    measure: Measure
+
+    @property
+    def rate(self) -> float:
+        return self.data.megabytes / self.measure.seconds
+
+
+@dataclass
+class Bench:
+    folder: Path
+    scale: float
+    runs: int
+    own_text: Path | None
+    conclusions: list[str] = field(default_factory=list)
+
+    @cached_property
+    def tokenizer(self) -> Path:
+        return self.frozen("olmo", TokenizerSpec(name=OLMO))
+
+    def frozen(self, name: str, spec: TokenizerSpec) -> Path:
+        """On disk, so that no tool's time includes the network."""
+        if not (folder := self.folder / name).exists():
+            folder.mkdir(parents=True)
+            freeze(spec).save(folder)
+        return folder
+
+    def prose(self) -> Iterator[str]:
+        if self.own_text:
+            return corpus.texts_of(self.own_text)
+        return corpus.made_prose(Tokenizer.from_file(str(self.tokenizer / "tokenizer.json")))
+
+    def data(self, name: str, megabytes: float, rows: Callable[[], corpus.Rows]) -> Data:
+        """A smaller corpus of one name is the start of a larger."""
+        path = (
+            self.folder / f"{name}-{self.own_text.name if self.own_text else 'made'}-{megabytes * self.scale:g}.jsonl"
+        )
+        distinct = corpus.write(path, rows, megabytes * self.scale)
+        return Data(path, path.stat().st_size / 1e6, distinct)
+
+    def text(self, megabytes: float) -> Data:
+        return self.data("text", megabytes, lambda: corpus.documents(self.prose()))
+
+    @property
+    def root(self) -> Path:
+        return self.folder / "root"
+
+    def recipe(self, data: Data, dataset: dict[str, Any], tokenizer: dict[str, Any] | None = None, **more: Any) -> Path:
+        sections = {
+            "tokenizer": {"name": str(self.tokenizer), **(tokenizer or {})},
+            "sources": {"s": {"path": str(data.path)}},
+        }
+        path = self.folder / "recipe.yaml"
+        path.write_text(
+            yaml.safe_dump({"root": str(self.root), **sections, "datasets": {"d": {"sources": "s", **dataset}}, **more})
+        )
+        return path
+
+    def clear(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+        shutil.rmtree(self.folder / "peer", ignore_errors=True)
+        (self.folder / "peer").mkdir()
+
+    def ours(
+        self, title: str, data: Data, recipe: Path, before: Callable[[], object] | None = None, runs: int | None = None
+    ) -> Result:
+        """By default from nothing: the tokenizer is frozen and Dagster's storage is made inside the time."""
+        command = [sys.executable, "-m", "sft_assets", "build", recipe]
+        return self.report(title, Result(data, measure(command, runs or self.runs, before or self.clear)))
+
+    def peer(self, title: str, data: Data, name: str, tokenizer: Path, source: Path) -> tuple[Result, Path]:
+        out = self.folder / "peer" / "out"
+
+        def clear() -> None:
+            shutil.rmtree(out.parent, ignore_errors=True)
+            out.parent.mkdir()
+
+        command = [sys.executable, "-m", "benchmarks.peers", name, tokenizer, source, out]
+        return self.report(title, Result(data, measure(command, self.runs, clear))), out
+
+    def report(self, title: str, result: Result) -> Result:
+        data, own = result.data, result.measure
+        print(
+            f"| {title} | {data.megabytes:,.0f} | {data.distinct:.0%} | {own.seconds:.1f} | {result.rate:.1f} | "
+            f"{own.peak_bytes / 1e9:.2f} |",
+            flush=True,
+        )
+        return result
+
+    def conclude(self, line: str) -> None:
+        self.conclusions.append(line)

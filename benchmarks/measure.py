@@ -1,0 +1,51 @@
+"""Time a command as a whole process, and watch the memory of all its processes."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Measure:
+    seconds: float
+    peak_bytes: float  # summed over the processes, without mapped files
+
+
+def measure(command: Sequence[object], runs: int, before: Callable[[], object] = lambda: None) -> Measure:
+    """The medians."""
+    measures = []
+    for _ in range(runs):
+        before()
+        measures.append(_once([str(word) for word in command]))
+    return Measure(*(statistics.median(getattr(one, name) for one in measures) for name in ("seconds", "peak_bytes")))
+
+
+def _once(command: list[str]) -> Measure:
+    with tempfile.TemporaryFile("w+") as output:
+        started, peak = time.perf_counter(), 0
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        while process.poll() is None:
+            peak = max(peak, _private_memory(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            output.seek(0)
+            raise SystemExit(f"{' '.join(command)} failed:\n{output.read()[-3000:]}")
+    return Measure(seconds, peak)
+
+
+def _private_memory(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
+            with suppress(psutil.Error):
+                memory = process.memory_info()
+                total += memory.rss - getattr(memory, "shared", 0)
+    return total

@@ -1,0 +1,36 @@
+"""Run the benchmarks, and print a Markdown table."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.cases import CASES
+from benchmarks.peers import CORES
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument(
+        "--text", type=Path, help="JSON Lines with a `text` column, repeated as needed; by default one is made"
+    )
+    parser.add_argument("--scale", type=float, default=1, help="of every size; at 1, 20 GB of disk is needed")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "sft-assets-bench"))
+    flags = parser.parse_args()
+    os.environ.pop("DAGSTER_HOME", None)
+    flags.folder.mkdir(parents=True, exist_ok=True)
+    bench = Bench(flags.folder.absolute(), flags.scale, flags.runs, flags.text)
+
+    print(f"{CORES} cores, median of {flags.runs} runs.\n")
+    print("| Work | MB | Distinct | Seconds | MB/s | Peak GB |\n|---|--:|--:|--:|--:|--:|")
+    for name in flags.only:
+        CASES[name](bench)
+    bench.clear()
+    print("", *bench.conclusions, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
