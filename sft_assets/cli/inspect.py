@@ -64,7 +64,7 @@ def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_js
     if as_json:
         print(json.dumps(_as_json(index, example, vocabulary)))
     elif vocabulary is None:
-        say(f"example {index}: {len(example.input_ids):,} tokens, {example.loss_mask.sum():,} trained", "bold")
+        _show_heading(index, example, has_mask)
         say(f"{example.input_ids.tolist()}\nPass --tokenizer to see the text.")
     elif match[2]:
         say(vocabulary.reference.decode(example.input_ids))
@@ -91,9 +91,13 @@ def _as_json(index: int, example: Example, vocabulary: Vocabulary | None) -> dic
     }
 
 
-def _show(index: int, example: Example, vocabulary: Vocabulary, has_mask: bool) -> None:
+def _show_heading(index: int, example: Example, has_mask: bool) -> None:
     trained = f"{example.loss_mask.sum():,} trained (+)" if has_mask else "no mask is stored"
     say(f"example {index}: {len(example.input_ids):,} tokens, {trained}", "bold")
+
+
+def _show(index: int, example: Example, vocabulary: Vocabulary, has_mask: bool) -> None:
+    _show_heading(index, example, has_mask)
     for origin in example.origins:
         say(f"{origin.start}:{origin.stop} from {origin.source}, {origin.file}, row {origin.row}", "dim")
     for passage in passages(example, vocabulary.reference):

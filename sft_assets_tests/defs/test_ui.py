@@ -83,9 +83,9 @@ def test_a_materialization_launched_in_the_browser_succeeds_with_its_checks(spac
         page.get_by_role("button", name="Materialize all").click()
         dialog = page.get_by_role("dialog")
         dialog.get_by_role("button", name="All", exact=True).click()
-        dialog.get_by_test_id("launch-button").click()
+        dialog.get_by_role("button", name="Launch").click()
         assert wait_for(lambda: page.wait_for_timeout(200) or finished_runs(url), 240) == ["SUCCESS"]
         for asset, check in (("tokens", "reject_rate"), ("d/megatron", "integrity")):
             page.goto(f"{url}/assets/{asset}?view=checks&checkDetail={check}")
-            expect(page.get_by_text("Succeeded").or_(page.get_by_text("Passed")).first).to_be_visible(timeout=120_000)
+            expect(page.get_by_text("Passed", exact=True)).to_be_visible(timeout=120_000)
     assert len(space.ids()) == 5

@@ -26,7 +26,20 @@ def kill_tree(process):
 
 
 @pytest.fixture
-def cluster():
+def sealed():
+    """A prefix that runs a command in a network of its own, with only loopback. Empty where the system has none."""
+    raise_loopback = "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41))"
+    hold = f"import fcntl, socket, struct; {raise_loopback}; print('up', flush=True); input()"
+    if not (shutil.which("unshare") and shutil.which("nsenter")):
+        yield []
+        return
+    with subprocess.Popen(["unshare", "-n", sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        yield ["nsenter", "-n", "-t", str(holder.pid)] if holder.stdout.readline() else []
+        holder.kill()
+
+
+@pytest.fixture
+def cluster(sealed):
     home = Path(tempfile.mkdtemp(prefix="ray"))  # short, since Ray puts sockets in it
     # Without this file, Ray's head asks cloud metadata addresses where it is.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -49,7 +62,7 @@ def cluster():
         for role in (["--head", f"--port={port}", "--include-dashboard=false"], [f"--address=127.0.0.1:{port}"]):
             log = home / f"{len(nodes)}.log"
             with log.open("w") as output:
-                command = [Path(sys.executable).with_name("ray"), "start", *role, *common]
+                command = [*sealed, Path(sys.executable).with_name("ray"), "start", *role, *common]
                 nodes.append(subprocess.Popen(command, env=environment, stdout=output, stderr=output))
             wait_for(lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll() is not None)
             assert nodes[-1].poll() is None, log.read_text()
@@ -60,15 +73,15 @@ def cluster():
         shutil.rmtree(home, ignore_errors=True)
 
 
-def test_a_cluster_that_loses_a_node_writes_the_bytes_of_a_local_build(space, small_units, cluster):
+def test_a_cluster_that_loses_a_node_writes_the_bytes_of_a_local_build(space, small_units, sealed, cluster):
     (_, second), environment = cluster
-    space.source("s", numbered_chats(6000))
+    space.source("s", numbered_chats(3000))
     expected = contents(space.build(outputs=["megatron", "parquet"], shuffle=True).published)
     units = len(space.shards())
     shutil.rmtree(space.root)
 
     space.recipe["executor"] = "ray"
-    command = [sys.executable, "-m", "sft_assets_tests.support.small_build", "build", space.save()]
+    command = [*sealed, sys.executable, "-m", "sft_assets_tests.support.small_build", "build", space.save()]
     build = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def second_node_is_tokenizing():
