@@ -33,7 +33,7 @@ class Ragged:
     @classmethod
     def from_rows(cls, rows: Sequence[Any], dtype: DTypeLike) -> "Ragged":
         values = np.concatenate(rows, dtype=dtype, casting="unsafe") if len(rows) else np.empty(0, dtype)
-        return cls(values, offsets_of([len(row) for row in rows]))
+        return cls(values, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))))
 
     @classmethod
     def from_arrow(cls, lists: pa.Array) -> "Ragged":

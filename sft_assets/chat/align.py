@@ -17,9 +17,7 @@ Encoded = dict[int, tuple[np.ndarray, np.ndarray]]
 def encode_literal_parts(labelled: LabelledText, encoder: TextEncoder) -> Encoded:
     """The parts in which the user's text spells a special token. Apart from the batch, as it may reject."""
     try:
-        for part in labelled.parts:
-            if not part.isascii():
-                part.encode()
+        "".join(labelled.parts).encode("utf-16-le")  # the quickest way to meet a lone surrogate
     except UnicodeEncodeError as error:
         raise RowRejected("bad_encoding", f"the text has half a surrogate pair at character {error.start}") from None
     return {
@@ -33,7 +31,7 @@ def align(batch: list[LabelledText], literal: list[Encoded], encoder: TextEncode
     parts = [part for labelled in batch for part in labelled.parts]
     first_part = offsets_of([len(labelled.parts) for labelled in batch])
     ids, stops = encoder.encode_aligned(parts)
-    starts = offsets_of([len(part) for part in parts])
+    starts = offsets_of(np.fromiter(map(len, parts), np.int64))
     redone = {int(first_part[row]) + index: pair for row, pairs in enumerate(literal) for index, pair in pairs.items()}
     stops = Ragged(stops, ids.offsets).replace({part: pair[1] + starts[part] for part, pair in redone.items()}).values
     ids = ids.replace({part: pair[0] for part, pair in redone.items()})
@@ -43,9 +41,11 @@ def align(batch: list[LabelledText], literal: list[Encoded], encoder: TextEncode
     run_stops = np.cumsum(np.fromiter(chain.from_iterable(labelled.lengths for labelled in batch), np.int64))
     labels = np.fromiter(chain.from_iterable(labelled.labels for labelled in batch), np.int64)
     row = owners_of(runs_per_row)
+    if not (filled := np.diff(run_stops, prepend=0) > 0).all():  # an empty run must claim no token
+        run_stops, labels, row = run_stops[filled], labels[filled], row[filled]
     cuts = _token_cuts(stops, run_stops, labels & 0xFF)
     cuts = np.clip(cuts, ids.offsets[row], ids.offsets[row + 1])
-    cuts[offsets_of(runs_per_row)[1:] - 1] = ids.offsets[1:]
+    cuts[np.searchsorted(row, np.arange(len(batch)), side="right") - 1] = ids.offsets[1:]
     return ids, _merge_runs(np.maximum.accumulate(cuts), labels, row, len(batch))
 
 

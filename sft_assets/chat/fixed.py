@@ -1,6 +1,7 @@
 """Layouts that need no Jinja: `freqformer`, and a prompt joined to its completion."""
 
 import json
+from functools import lru_cache
 
 from sft_assets.chat.conversation import Conversation, Message
 from sft_assets.chat.dialects.tools import format_python_calls
@@ -11,66 +12,68 @@ from sft_assets.errors import RowRejected
 from sft_assets.segments import Kind
 from sft_assets.tokenizer.reference import Reference
 
-
-class _Writer:
-    def __init__(self, reference: Reference) -> None:
-        self.labelled = LabelledText([], [], [])
-        self._reference = reference
-
-    def markup(self, text: str, turn: int, kind: Kind) -> None:
-        self._part([(text, turn, kind)])
-
-    def content(self, runs: list[tuple[str, int, Kind]]) -> None:
-        if self._reference.spells_special(self._part(runs)):
-            self.labelled.controls[len(self.labelled.parts) - 1] = []
-
-    def _part(self, runs: list[tuple[str, int, Kind]]) -> str:
-        part = ""
-        for text, turn, kind in runs:
-            if text:
-                part += text
-                self.labelled.lengths.append(len(text))
-                self.labelled.labels.append(label(turn, kind))
-        self.labelled.parts.append(part)
-        return part
+_FOOTER = "<|im_end|>\n"
 
 
 def label_completion(conversation: Conversation, eos: str, reference: Reference) -> LabelledText:
     prompt, completion = conversation.messages
-    writer = _Writer(reference)
-    writer.content([(prompt.content, 0, Kind.user), *_answer_runs(completion, 1)])
-    writer.markup(eos, 1, Kind.end_of_turn)
-    return writer.labelled
+    runs = [(prompt.content, 0, Kind.user), *_answer_runs(completion, 1), (eos, 1, Kind.end_of_turn)]
+    body = "".join(text for text, _, _ in runs[:-1])
+    lengths, labels = [len(text) for text, _, _ in runs], [label(turn, kind) for _, turn, kind in runs]
+    return LabelledText([body, eos], lengths, labels, {0: []} if reference.spells_special(body) else {})
 
 
 def label_freqformer(conversation: Conversation, eos: str, reference: Reference) -> LabelledText:
     """ChatML with header, body and footer encoded apart, the whole footer trained, and EOS at the very end."""
-    writer = _Writer(reference)
-    messages = conversation.messages
-    if len(messages) < 2:
+    messages, tools = conversation.messages, _tools_to_list(conversation)
+    parts: list[str] = []
+    lengths: list[int] = []
+    labels: list[int] = []
+    for turn, message in enumerate(messages):
+        role, body, footer = message.role, message.content, _FOOTER
+        if role == "assistant":
+            footer = eos if turn == len(messages) - 1 else footer
+            header, inner = "<|im_start|>assistant\n", [len(body)]
+            if message.reasoning or message.tool_calls or message.function_calls or "think>" in body:
+                runs = _answer_runs(message, turn)
+                body, inner = "".join(text for text, _, _ in runs), [len(text) for text, _, _ in runs]
+        else:
+            name = role if role == "user" else message.role_name or {"tool": "environment"}.get(role, role)
+            if functions := message.functions or tools:
+                body += (" " if role == "system" else "\n") + f"<functions>{functions}</functions>"
+            header, inner, tools = f"<|im_start|>{name}\n", [len(body)], ""
+        parts += (header, body, footer)
+        lengths += (len(header), *inner, len(footer))
+        labels += _labels(turn, role, len(inner))
+    if tools:
+        raise RowRejected("dropped_tools", "the tool list needs a system or user message to go in")
+    bodies = range(1, len(parts), 3) if reference.spells_special("".join(parts[1::3])) else ()
+    return LabelledText(
+        parts, lengths, labels, {index: [] for index in bodies if reference.spells_special(parts[index])}
+    )
+
+
+def _tools_to_list(conversation: Conversation) -> str:
+    """As text for the first message that is no answer, unless a message lists them itself."""
+    if len(conversation.messages) < 2:
         raise RowRejected("single_message", "the conversation is an answer alone")
     for key in ("custom_instructions", "xml_tools", "python_tools"):
         if conversation.template_args.get(key):
             raise RowRejected("dropped_message", f"the template leaves out `chat_template_kwargs.{key}`")
-    listed = not conversation.tools or any(message.functions for message in messages)
-    tools = "" if listed else json.dumps(conversation.tools, ensure_ascii=False)
-    for turn, message in enumerate(messages):
-        role: str = message.role
-        if role in ("system", "tool"):  # which have other names in the wild
-            role = message.role_name or {"tool": "environment"}.get(role, role)
-        writer.markup(f"<|im_start|>{role}\n", turn, Kind.markup)
-        if role == "assistant":
-            writer.content(_answer_runs(message, turn))
-            writer.markup(eos if turn == len(messages) - 1 else "<|im_end|>\n", turn, Kind.end_of_turn)
-            continue
-        functions, tools = message.functions or tools, ""
-        separator = " " if role == "system" else "\n"
-        listing = functions and f"{separator}<functions>{functions}</functions>"
-        writer.content([(message.content + listing, turn, KIND_OF_ROLE[message.role])])
-        writer.markup("<|im_end|>\n", turn, Kind.markup)
-    if tools:
-        raise RowRejected("dropped_tools", "the tool list needs a system or user message to go in")
-    return writer.labelled
+    listed = not conversation.tools or any(message.functions for message in conversation.messages)
+    return "" if listed else json.dumps(conversation.tools, ensure_ascii=False)
+
+
+@lru_cache(1024)
+def _labels(turn: int, role: str, body_runs: int) -> tuple[int, ...]:
+    if role != "assistant":
+        kinds = [KIND_OF_ROLE[role], Kind.markup]
+    else:
+        kinds = [
+            *([Kind.assistant] if body_runs == 1 else [Kind.reasoning, Kind.assistant, Kind.tool_call]),
+            Kind.end_of_turn,
+        ]
+    return tuple(label(turn, kind) for kind in (Kind.markup, *kinds))
 
 
 def _answer_runs(message: Message, turn: int) -> list[tuple[str, int, Kind]]:

@@ -8,12 +8,14 @@ from sft_assets.cli.console import say
 from sft_assets.errors import UserError, suggest
 from sft_assets.formats.manifest import Manifest, read_manifest
 from sft_assets.pipeline.clean import clean
+from sft_assets.pipeline.freeze import frozen_tokenizer
 from sft_assets.pipeline.project import Project
 from sft_assets.pipeline.status import stored_index
 from sft_assets.pipeline.survey import Pending, survey
 from sft_assets.quality.ledger import first_rejections
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.partitions import match_keys
+from sft_assets.tokenizer.freeze import ask_ahead
 
 _MOST_REASONS = 5
 
@@ -26,6 +28,8 @@ def run_build(recipe: Path, sources: list[str], datasets: list[str], dry_run: bo
     if dry_run:
         _show_pending(survey(project, keys, datasets))
         return
+    if not frozen_tokenizer(project):
+        ask_ahead(project.recipe.tokenizer)  # while Dagster starts
     from sft_assets.defs.launch import materialize
 
     try:

@@ -1,5 +1,7 @@
 """The command line: names, flags and exit codes. The work is in a module for each command."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -108,6 +110,9 @@ def compat() -> None:
 def main() -> None:
     # torch.distributed.launch puts this flag before all others.
     arguments = [argument for argument in sys.argv[1:] if not argument.startswith(("--local-rank=", "--local_rank="))]
+    # Importing Dagster makes a million objects. Collecting among them, then and at exit, takes over a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         if arguments[:1] == ["compat"]:
             from sft_assets.cli.compat import run_script

@@ -1,5 +1,6 @@
 """A pool of processes on this machine."""
 
+import gc
 import os
 import signal
 import threading
@@ -16,6 +17,8 @@ from sft_assets.executors import Result, Task
 
 # Each worker is one core's worth of work.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# Left alone, glibc returns each large buffer to the system, and the next unit faults it in again.
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
 
 def available_cpus() -> int:
@@ -55,7 +58,7 @@ class ProcessPool:
     def _started(self) -> loky.ProcessPoolExecutor:
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
-                self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+                self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_BUFFERS
             )
         return self._pool
 
@@ -68,5 +71,6 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    gc.set_threshold(100_000)  # rows are many small containers, and make no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,12 @@ from sft_assets.formats.base import BaseReader, BaseWriter, Damaged, map_array, 
 from sft_assets.mixing.index import ExampleIndex
 from sft_assets.mixing.plan import Batch
 from sft_assets.mixing.rules import Rules
-from sft_assets.ragged import Ragged, offsets_of
+from sft_assets.ragged import Ragged
 
 MAGIC = b"FREQSFT1"
 _HEADER = struct.Struct("<8sIQIII16x")
 HEADER_BYTES = _HEADER.size
-_BLOCK_CELLS = 1 << 20  # padded rows are built a block at a time
+_BLOCK_CELLS = 1 << 18  # padded rows are built a block at a time
 
 
 class Header(NamedTuple):
@@ -95,13 +96,16 @@ class Writer(BaseWriter):
         ids_path, mask_path = paths(self.folder, self.split.name)
         width = self.rules.row_length or 0
         step = max(_BLOCK_CELLS // width, 1)
+        ids, mask = np.empty((step, width), "<i4"), np.empty((step, width), np.uint8)
         for start in examples[::step]:
             batch = self.split.batch(start, min(start + step, examples.stop))
-            real = _real_cells(batch.ids.lengths, width)
-            ids, mask = np.full(real.shape, self.rules.pad_id, "<i4"), np.zeros(real.shape, np.uint8)
-            ids[real], mask[real] = batch.ids.values, batch.full_mask
-            write_at(ids_path, HEADER_BYTES + start * width * 4, ids)
-            write_at(mask_path, HEADER_BYTES + start * width, mask)
+            ids.fill(self.rules.pad_id)
+            mask.fill(0)
+            values, trained = batch.ids.values, batch.full_mask
+            for row, (first, last) in enumerate(pairwise(batch.ids.offsets.tolist())):
+                ids[row, : last - first], mask[row, : last - first] = values[first:last], trained[first:last]
+            write_at(ids_path, HEADER_BYTES + start * width * 4, ids[: len(batch.ids)])
+            write_at(mask_path, HEADER_BYTES + start * width, mask[: len(batch.ids)])
 
 
 class Reader(BaseReader):
@@ -121,17 +125,20 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         ids, mask = self.ids[start:stop], self.mask[start:stop]
-        not_padding = (ids != self.header.pad_id) | (mask != 0)
+        pad = self.header.pad_id
         if self._index:
             lengths = np.diff(self._index.token_offsets[start : stop + 1])
         else:  # the best guess: up to the last cell that can't be padding
-            lengths = np.where(not_padding.any(axis=1), ids.shape[1] - not_padding[:, ::-1].argmax(axis=1), 0)
-        real = _real_cells(lengths, ids.shape[1])
-        if (stray := (not_padding > real).any(axis=1)).any():
-            raise Damaged(f"{self._path}: example {start + stray.argmax()} has tokens or a mask in its padding.")
-        return Batch(Ragged(ids[real], offsets_of(lengths)), mask[real])
-
-
-def _real_cells(lengths: np.ndarray, width: int) -> np.ndarray:
-    """[rows] -> bool [rows, width]"""
-    return np.arange(width, dtype=np.int32) < lengths.astype(np.int32)[:, None]
+            real = (ids != pad) | (mask != 0)
+            lengths = np.where(real.any(axis=1), ids.shape[1] - real[:, ::-1].argmax(axis=1), 0)
+        own_ids, own_mask = (
+            Ragged.from_rows([row[:length] for row, length in zip(rows, lengths.tolist(), strict=True)], rows.dtype)
+            for rows in (ids, mask)
+        )
+        # The padding is clean if the rows hold nothing more than the examples do.
+        in_rows = sum(np.count_nonzero(ids[first : first + 64] != pad) for first in range(0, len(ids), 64))
+        if in_rows + np.count_nonzero(mask) != np.count_nonzero(own_ids.values != pad) + np.count_nonzero(
+            own_mask.values
+        ):
+            raise Damaged(f"{self._path}: an example from {start} to {stop - 1} has tokens or a mask in its padding.")
+        return Batch(own_ids, own_mask.values)

@@ -1,4 +1,4 @@
-"""Every example that a dataset could hold, cut to length, in one table of 32 bytes a row."""
+"""Every example that a dataset could hold, cut to length, in one table of 36 bytes a row."""
 
 from enum import IntEnum
 
@@ -29,6 +29,7 @@ CANDIDATE = np.dtype(
         ("row", "u4"),  # within the shard's unit
         ("length", "u4"),  # after cutting, with BOS and EOS
         ("trained", "u4"),
+        ("mask", "u4"),  # a checksum of which tokens are trained
         ("source", "u2"),
         ("fate", "u2"),
     ]
@@ -43,9 +44,12 @@ def collect(catalog: Catalog, rules: Rules) -> np.ndarray:
         shard, own = catalog.shard(number), candidates[start : start + count]
         own["shard"], own["source"], own["entry"] = number, entry.source, np.arange(count)
         own["row"], own["hash"] = shard.rows, shard.hashes
-        (_cut_chats if entry.is_chat else _cut_documents)(own, shard, rules)
+        if entry.is_chat:
+            _cut_chats(own, shard, rules)
+        else:
+            _cut_documents(own, shard.ids.lengths + len(rules.prefix + rules.suffix) * entry.is_framed, rules)
         for index in np.flatnonzero(own["fate"] == Fate.cut).tolist():
-            kept = int(own["length"][index]) - (0 if entry.is_chat else len(rules.prefix))
+            kept = int(own["length"][index]) - len(rules.prefix) * entry.is_framed
             own["hash"][index] = content_hash(shard.ids[index][:kept])
         start += count
     return candidates
@@ -64,8 +68,7 @@ def opens_row(candidates: np.ndarray) -> np.ndarray:
     return opens
 
 
-def _cut_documents(own: np.ndarray, shard: TokenShard, rules: Rules) -> None:
-    lengths = shard.ids.lengths + len(rules.prefix) + len(rules.suffix)
+def _cut_documents(own: np.ndarray, lengths: np.ndarray, rules: Rules) -> None:
     if rules.max_length:
         own["fate"][lengths > rules.max_length] = Fate.too_long if rules.overlong == "drop" else Fate.cut
         lengths = np.minimum(lengths, rules.max_length)
@@ -81,10 +84,18 @@ def _cut_chats(own: np.ndarray, shard: TokenShard, rules: Rules) -> None:
         _last_whole_answer(segments, limit) if rules.overlong == "turns" else limit * (rules.overlong == "truncate")
     )
     own["length"] = np.where(overlong, fitting, lengths)
-    own["trained"] = trained_counts(clip(segments, own["length"].astype(np.int64)))
+    kept = clip(segments, own["length"].astype(np.int64))
+    own["trained"], own["mask"] = trained_counts(kept), _mask_checksums(kept)
     own["fate"][overlong] = Fate.cut
     own["fate"][own["trained"] == 0] = Fate.too_long
     own["fate"][trained_counts(segments) == 0] = Fate.nothing_to_train
+
+
+def _mask_checksums(segments: Ragged) -> np.ndarray:
+    """Each trained segment adds f(stop) - f(start), so that how a trained run is divided doesn't matter: [rows]."""
+    stops = stops_of(segments)
+    start, stop = ((position**3 * 0x9E3779B97F4A7C1) >> 24 for position in (stops - segments.values["length"], stops))
+    return Ragged((stop - start) * segments.values["trained"], segments.offsets).sums().astype(np.uint32)
 
 
 def _last_whole_answer(segments: Ragged, limit: int) -> np.ndarray:

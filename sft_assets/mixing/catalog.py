@@ -18,6 +18,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True):
     file: int  # in `Catalog.files`
     row_base: int
     is_chat: bool
+    is_framed: bool  # by BOS and EOS: text is, unless it came as ids
 
 
 class Catalog:
@@ -31,7 +32,9 @@ class Catalog:
         entries, files = list[Entry](), list[tuple[str, str]]()
         for number, source in enumerate(sources):
             for file in source.files:
-                is_chat = source.shape.kind == "chat"
-                entries += [Entry(shard.name, number, len(files), shard.row_base, is_chat) for shard in file.shards]
+                is_chat, is_framed = source.shape.kind == "chat", source.shape.is_framed
+                entries += [
+                    Entry(shard.name, number, len(files), shard.row_base, is_chat, is_framed) for shard in file.shards
+                ]
                 files.append((source.key, file.name))
         return cls(folder, entries, files)

@@ -109,7 +109,7 @@ class Split:
         slices = []
         for (shard, entry, start), length in zip(places.tolist(), lengths.tolist(), strict=True):
             ids = self._catalog.shard(shard).ids[entry]
-            for part in (ids,) if self._catalog.entries[shard].is_chat else (prefix, ids, suffix):
+            for part in (prefix, ids, suffix) if self._catalog.entries[shard].is_framed else (ids,):
                 if length and start < len(part):
                     slices.append(part[start : start + length])
                     length -= len(slices[-1])

@@ -41,7 +41,7 @@ def resolve_rules(name: str, spec: DatasetSpec, sources: dict[str, Shape], token
         raise UserError(f"datasets.{name}.outputs: `freqsft` has rows of one length. Set `chunk` or `max_length`.")
 
     def separator(key: str, token: int | None) -> tuple[int, ...]:
-        if not getattr(spec, key) or len(chats) == len(sources):
+        if not getattr(spec, key) or not any(shape.is_framed for shape in sources.values()):
             return ()
         if token is None:
             raise UserError(f"datasets.{name}.{key}: {tokenizer.name} has no {key.upper()} token. Set `{key}: false`.")

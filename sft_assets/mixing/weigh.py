@@ -7,6 +7,8 @@ from sft_assets.errors import UserError
 from sft_assets.recipe.model import DatasetSpec
 from sft_assets.recipe.partitions import match_keys
 
+MAX_EPOCHS = 10_000
+
 
 def generator(seed: int, *purpose: str) -> np.random.Generator:
     """A stream of its own for each source and step, so that adding a source disturbs no other."""
@@ -34,6 +36,10 @@ def epochs_by_source(name: str, spec: DatasetSpec, available: dict[str, int]) ->
             if not (tokens := sum(available[key] for key in group)):
                 raise UserError(f"datasets.{name}.shares: `{group[0]}` has no rows left to fill its share with.")
             weight = weight / sum(spec.shares.values()) * spec.total_tokens / tokens
+        if weight > MAX_EPOCHS:
+            raise UserError(
+                f"datasets.{name}: `{group[0]}` would repeat {weight:,.0f} times; the limit is {MAX_EPOCHS:,}."
+            )
         epochs |= dict.fromkeys(group, weight)
     return epochs
 

@@ -4,8 +4,9 @@ import logging
 
 from sft_assets.pipeline.project import Project
 from sft_assets.storage.atomic import new_folder
+from sft_assets.storage.root import require_replaceable
 from sft_assets.tokenizer.freeze import freeze, inputs_fingerprint
-from sft_assets.tokenizer.frozen import TokenizerInfo, load_info
+from sft_assets.tokenizer.frozen import RECORD, TokenizerInfo, load_info
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ def freeze_tokenizer(project: Project) -> TokenizerInfo:
     with project.writing():
         if info := frozen_tokenizer(project):
             return info
+        require_replaceable(project.root.tokenizer, RECORD)
         log.info("tokenizer: loading %s", project.recipe.tokenizer.name)
         tokenizer = freeze(project.recipe.tokenizer)
         with new_folder(project.root.tokenizer, project.root.scratch) as folder:

@@ -61,7 +61,7 @@ def _look(project: Project, partition: Partition, ask_hub: bool, read: bool) -> 
 def list_files(project: Project, partition: Partition, previous: RawSource | None, read: bool) -> Listing:
     if partition.spec.hub:
         return _list_hub(partition, previous)
-    return list_path(partition, previous.listing.files if previous else [], project.root.path, read)
+    return list_path(partition, previous.listing.files if previous else [], project.root.own_folders(), read)
 
 
 def _list_hub(partition: Partition, current: RawSource | None) -> Listing:

@@ -89,7 +89,7 @@ def preview_dataset(
     rules = resolve_rules(dataset, spec, {key: source.raw.shape for key, source in own.items()}, tokenizer)
     limit, rows, tokens, counted, overlong = rules.max_length or 2**32, {}, {}, {}, {}
     for key, source in own.items():
-        lengths = source.lengths + (0 if source.raw.shape.kind == "chat" else len(rules.prefix + rules.suffix))
+        lengths = source.lengths + len(rules.prefix + rules.suffix) * source.raw.shape.is_framed
         overlong[key] = float((lengths > limit).mean()) if len(lengths) else 0.0
         kept = lengths[lengths <= limit] if spec.overlong == "drop" else np.minimum(lengths, limit)
         rows[key], tokens[key] = len(kept) * source.scale, float(kept.sum()) * source.scale

@@ -43,6 +43,7 @@ class Project:
         }
         for name, dataset in recipe.datasets.items():
             weights_by_source(name, dataset, self.sources_of[name])  # a mistake there shouldn't wait for the mix
+        self._refuse_inputs_among_outputs()
         # A run looks at each source once, so that all of its stages see the same files.
         self.pinned: dict[str, RawSource | UserError] = {}
         self.executor: Executor | None = None  # set by a caller that brings its own
@@ -54,6 +55,17 @@ class Project:
     def __exit__(self, *exception: object) -> None:
         if self._executor:
             self._executor.close()
+
+    def _refuse_inputs_among_outputs(self) -> None:
+        inputs = {f"sources.{key}.path": source.path for key, source in self.recipe.sources.items()}
+        inputs |= {
+            "tokenizer.name": self.recipe.tokenizer.name,
+            "tokenizer.chat_template": self.recipe.tokenizer.chat_template,
+        }
+        for folder in (self.root.tokenizer, *map(self.root.published, self.recipe.datasets)):
+            for key, path in inputs.items():
+                if path and Path(path).is_absolute() and Path(path).resolve().is_relative_to(folder.resolve()):
+                    raise UserError(f"{key} is inside {folder}, which a build replaces. Move it, or change `root`.")
 
     def address_of(self, dataset: str) -> str:
         """Where users find the published dataset."""

@@ -12,7 +12,7 @@ from sft_assets.errors import UserError
 from sft_assets.formats.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.check_output import output_verdicts
-from sft_assets.pipeline.freeze import freeze_tokenizer
+from sft_assets.pipeline.freeze import freeze_tokenizer, frozen_tokenizer
 from sft_assets.pipeline.mix import current_plan, leakage_verdict
 from sft_assets.pipeline.output import Output
 from sft_assets.pipeline.project import Project
@@ -20,7 +20,8 @@ from sft_assets.quality.notes import describe_notes
 from sft_assets.quality.report import render_report
 from sft_assets.storage.atomic import load_record, new_folder, save_record
 from sft_assets.storage.fingerprint import Seal, fingerprint, seal_folder
-from sft_assets.tokenizer.frozen import TokenizerInfo
+from sft_assets.storage.root import require_replaceable
+from sft_assets.tokenizer.frozen import RECORD, TokenizerInfo, load_info
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +37,14 @@ def publish_dataset(project: Project, dataset: str) -> Manifest:
 
         manifest = published_manifest(project, dataset, plan)
         if manifest is None:
+            require_replaceable(project.root.published(dataset), "index/files.json", f"tokenizer/{RECORD}")
             log.info("%s: publishing", dataset)
             with new_folder(project.root.published(dataset), project.root.scratch) as draft:
                 manifest = _assemble(project, plan, outputs, draft)
         if project.mirror:
             project.mirror.publish(dataset)
         in_use = {plan.folder, *(output.folder for output in outputs)}
-        for folder in set(project.root.work(dataset).iterdir()) - in_use:
+        for folder in set(project.root.work(dataset).glob("*/")) - in_use:
             shutil.rmtree(folder)
         return manifest
 
@@ -57,7 +59,7 @@ def published_manifest(project: Project, dataset: str, plan: Plan) -> Manifest |
     manifest = load_record(folder / "manifest.json", Manifest)
     if manifest is None or manifest.fingerprints["dataset"] != _fingerprint(outputs):
         return None
-    if not all(output.record() for output in outputs):
+    if not all(output.record() for output in outputs) or load_info(folder / "tokenizer") != frozen_tokenizer(project):
         return None
     linked = _stored_files(plan, outputs)
     # The files that have no twin in the store are small, and a seal without a time makes them be read.

@@ -33,7 +33,7 @@ def _hashes(plan: Plan, split: Split) -> np.ndarray:
     def kept(place: tuple[int, int, int], length: int) -> np.ndarray:
         shard, entry, _ = place
         ids = catalog.shard(shard).ids[entry]
-        return ids if rules.chunk else ids[: length - (0 if catalog.entries[shard].is_chat else len(rules.prefix))]
+        return ids if rules.chunk else ids[: length - len(rules.prefix) * catalog.entries[shard].is_framed]
 
     hashes = np.empty(len(split.places), np.uint64)
     for start in range(0, len(hashes), _BLOCK):

@@ -41,6 +41,7 @@ def _check_encoding(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Length = Annotated[int, Field(gt=0, le=2**28)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Role = Literal["system", "user", "assistant", "tool"]
@@ -122,6 +123,7 @@ class FileOptions(Section):
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     field: str | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quotes: bool = True
     header_line: PositiveInt | None = None
     documents: Literal["file", "line", "paragraph"] = "file"
 
@@ -206,7 +208,7 @@ class Outputs(Section):
 class DatasetSpec(Section):
     sources: Annotated[Strings, Field(min_length=1)]
     outputs: Outputs
-    max_length: PositiveInt | None = None
+    max_length: Length | None = None
     overlong: Literal["turns", "truncate", "drop"] = "turns"
     train_on: Annotated[tuple[TrainedKind, ...], BeforeValidator(_listed), Field(min_length=1)] = (
         "assistant",
@@ -225,7 +227,7 @@ class DatasetSpec(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 42
     bos: bool = False
     eos: bool = True
-    chunk: PositiveInt | None = None
+    chunk: Length | None = None
     wrap: bool = True
 
     @model_validator(mode="after")

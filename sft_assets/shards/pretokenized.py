@@ -39,7 +39,13 @@ def _read(row: Row, vocab_size: int, masked: bool) -> tuple[np.ndarray, np.ndarr
     real = slice(None) if attended is None else _numbers(attended, "`attention_mask`", len(ids)) != 0
     if not len(ids[real]):
         raise RowRejected("empty", "the row is all padding")
+    if isinstance(pack := first_present(row, "seq_lengths", "seq_start_id"), list) and len(pack) > 1:
+        raise RowRejected("bad_field", "the row is a pack of several sequences, whose boundaries would be lost")
     if not masked:
+        if first_present(row, *MASK_COLUMNS) is not None:
+            raise RowRejected(
+                "bad_field", "the row has a mask, but the source's first rows have none: make it a source of its own"
+            )
         return ids[real], None
     mask = _numbers(first_present(row, *MASK_COLUMNS), "the mask", len(ids))
     if row.get("labels") is None:

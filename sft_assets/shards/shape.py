@@ -32,7 +32,7 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
         ]
         if rows := [item for item in items if not isinstance(item, RowRejected)]:
             shape = _shape_of(rows, spec, file)
-            return replace(shape, sentences=spec.split_sentences and shape.kind == "text" and not shape.tokenized)
+            return replace(shape, sentences=spec.split_sentences and shape.is_framed)
         if items:
             raise UserError(f"{file}: none of its first rows can be read. The first: {items[0]}")
     raise UserError(f"the source is empty: there are no rows in {', '.join(map(str, files[:3]))}.")

@@ -17,8 +17,8 @@ FORMAT_OF_SUFFIX = {
     **dict.fromkeys((".txt", ".text", ".md"), "text"),
 }
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
-_SIDE_STEMS = {"readme", "license", "licence", "notice", "citation", "changelog"}
-_SIDE_NAMES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "croissant.json"}
+_SIDE_NAMES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "croissant.json"}
+_SIDE_NAMES |= {"_success", "_metadata", "_common_metadata"}  # Spark's
 
 
 class HubPlace(msgspec.Struct, frozen=True):
@@ -70,20 +70,20 @@ def suffix_of(name: str) -> str:
     return (path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path).suffix
 
 
-def is_side_file(name: str) -> bool:
+def is_side_file(name: str, beside_arrow: bool) -> bool:
     *folders, base = PurePosixPath(name.lower()).parts
     return (
-        any(part.startswith((".", "__")) for part in (*folders, base))
+        any(part.startswith(".") or part in ("__macosx", "__pycache__") for part in (*folders, base))
         or base in _SIDE_NAMES
-        or base in ("_success", "_metadata", "_common_metadata")
-        or (base.split(".")[0] in _SIDE_STEMS and FORMAT_OF_SUFFIX.get(suffix_of(base), "text") == "text")
-        or (base.startswith("cache-") and base.endswith(".arrow"))
+        or base.removesuffix(".md").removesuffix(".txt") in ("readme", "license", "licence")
+        or (beside_arrow and (base == "state.json" or (base.startswith("cache-") and base.endswith(".arrow"))))
     )
 
 
 def choose_data_files(names: Sequence[str], place: str, any_suffix: bool) -> tuple[list[str], list[str]]:
     """The files that hold data, and the others that the user may have thought did."""
-    candidates = [name for name in names if not is_side_file(name)]
+    beside_arrow = any(name.endswith(".arrow") for name in names)
+    candidates = [name for name in names if not is_side_file(name, beside_arrow)]
     formats = {name: FORMAT_OF_SUFFIX.get(suffix_of(name)) for name in candidates}
     chosen = candidates if any_suffix else [name for name, kind in formats.items() if kind not in (None, "text")]
     if not chosen and (scripts := [name for name in candidates if name.endswith(".py") and "/" not in name]):

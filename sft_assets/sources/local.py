@@ -19,8 +19,8 @@ from sft_assets.storage.remote import filesystem
 _HASHING_THREADS = 8
 
 
-def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path, read: bool = True) -> Listing:
-    """`known` are files pinned before, whose digests spare reading them again. `exclude` is our own root.
+def list_path(partition: Partition, known: Sequence[DataFile], exclude: set[Path], read: bool = True) -> Listing:
+    """`known` are files pinned before, whose digests spare reading them again. `exclude` are our own folders.
 
     Without `read`, a file that is not known is identified by its metadata alone.
     """
@@ -42,6 +42,8 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path, re
     read = read and not spec.limit  # tokenizing a few rows again costs less than hashing all the files
 
     def pin(name: str) -> DataFile:
+        if re.search("[\udc80-\udcff]", str(base / name)):
+            raise UserError(f"the name of {str(base / name)!r} is not UTF-8. Rename the file.")
         stat = (base / name).stat()
         stamp = stamp_of(stat)
         digest = digests.get(stamp) or (checksum(base / name) if read else stamp)
@@ -51,7 +53,7 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: Path, re
         return Listing(list(threads.map(pin, names)), skipped)
 
 
-def _find(place: str, exclude: Path) -> tuple[Path, list[str]]:
+def _find(place: str, exclude: set[Path]) -> tuple[Path, list[str]]:
     """The folder that the names start from, and the names, sorted."""
     path = Path(place)
     if path.is_file():
@@ -65,11 +67,13 @@ def _find(place: str, exclude: Path) -> tuple[Path, list[str]]:
         raise UserError(f"{place} doesn't exist. {hint}".strip())
     elif not (matches := [base / name for name in glob.glob(pattern, root_dir=base, recursive=True)]):  # noqa: PTH207
         raise UserError(f"{place} matches no file.")
-    files = {file for match in matches for file in _files_under(match, exclude.resolve(), set())}
+    exclude = exclude - {base.resolve(), *base.resolve().parents}  # what is asked for by name is read
+    matches = [match for match in matches if exclude.isdisjoint(match.resolve().parents)]
+    files = {file for match in matches for file in _files_under(match, exclude, set())}
     return base, sorted(file.relative_to(base).as_posix() for file in files)
 
 
-def _find_split(partition: Partition, exclude: Path) -> tuple[Path, list[str]]:
+def _find_split(partition: Partition, exclude: set[Path]) -> tuple[Path, list[str]]:
     folder = Path(str(partition.spec.path))
     base, names = _find(str(folder), exclude)
     if base != folder:
@@ -78,10 +82,10 @@ def _find_split(partition: Partition, exclude: Path) -> tuple[Path, list[str]]:
     return base, files_of_split(str(folder), names, folder / "README.md" if "README.md" in names else None, partition)
 
 
-def _files_under(path: Path, exclude: Path, above: set[Path]) -> Iterator[Path]:
+def _files_under(path: Path, exclude: set[Path], above: set[Path]) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif (real := path.resolve()) != exclude and real not in above:
+    elif (real := path.resolve()) not in exclude | above:
         for entry in os.scandir(path):
             if not entry.name.startswith("."):
                 yield from _files_under(Path(entry.path), exclude, above | {real})

@@ -20,6 +20,10 @@ class Shape(msgspec.Struct, frozen=True):
     tokenized: bool = False  # the rows hold ids already; they are `chat` if they hold a mask too
     sentences: bool = False
 
+    @property
+    def is_framed(self) -> bool:
+        return self.kind == "text" and not self.tokenized
+
 
 class RawSource(msgspec.Struct, frozen=True):
     key: str

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sft_assets.errors import UserError
 from sft_assets.storage.fingerprint import fingerprint
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,11 @@ class Root:
     def published(self, dataset: str) -> Path:
         return self.path / "datasets" / dataset
 
+    def own_folders(self) -> set[Path]:
+        """Resolved. A source's folder or glob may cover the root, and must not read these."""
+        published = (manifest.parent for manifest in self.published("").glob("*/manifest.json"))
+        return {folder.resolve() for folder in (self.store.parent, self.dagster_home, self.tokenizer, *published)}
+
     def forget_shards(self) -> None:
         shutil.rmtree(self.shards, ignore_errors=True)
 
@@ -90,6 +96,14 @@ class Root:
             yield
         finally:
             lock.release()
+
+
+def require_replaceable(folder: Path, *our_files: str) -> None:
+    """A folder is replaced whole, so it must be empty or have a file that only we write."""
+    if folder.is_dir() and any(folder.iterdir()) and not any((folder / name).exists() for name in our_files):
+        raise UserError(
+            f"{folder} was not written by sft-assets, and would be replaced. Move it, or choose another root."
+        )
 
 
 def _file_name(source: str) -> str:

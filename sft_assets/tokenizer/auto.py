@@ -4,6 +4,7 @@ It runs in a process of its own, which hides torch from transformers and so star
 the time, and which leaves neither in the caller's memory.
 """
 
+import gc
 import json
 import os
 import subprocess
@@ -89,8 +90,10 @@ def _explain(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
+    gc.disable()
     sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         Path(sys.argv[2]).write_bytes(msgspec.json.encode(_view(*json.loads(sys.argv[1]))))
     except Exception as error:
         sys.exit(_explain(error))
+    os._exit(0)  # tearing transformers down takes a third as long as all the rest

@@ -4,21 +4,22 @@ An engine earns its place three times over: it passes a probe for this tokenizer
 wrong goes to the reference, and a sample of every batch is audited.
 """
 
-import re
+import unicodedata
 from functools import cached_property
 
 import numpy as np
 
 from sft_assets.ragged import Ragged, offsets_of
-from sft_assets.tokenizer.engines import ENGINES, Engine, depends_on_unicode_version
+from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.tokenizer.probe import PROBE_TEXTS
 from sft_assets.tokenizer.reference import Reference
+from sft_assets.tokenizer.spelling import Spelling
 
 REFERENCE = "tokenizers"
-# The reference is about 100 times slower, so this much of it adds a fifth to the encoding time.
-AUDIT_SHARE = 0.002
-AUDIT_CHARACTERS = 2000
+# The reference is about 100 times slower, so this much of it adds a tenth to the encoding time.
+AUDIT_SHARE = 0.001
+AUDIT_CHARACTERS = 1000
 
 
 class EngineMismatch(Exception):
@@ -40,7 +41,7 @@ class TextEncoder:
             return Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
         try:
             ids = self._engine(texts)
-            risky = depends_on_unicode_version(texts, self._normalizes)
+            risky = self._risky(texts, ids)
             self._audit(self._engine, texts, ids, set(risky))
         except (KeyboardInterrupt, MemoryError):
             raise
@@ -57,19 +58,30 @@ class TextEncoder:
             shifted = Ragged.from_rows([pair[1] + start for pair, start in zip(pairs, starts, strict=False)], np.int64)
             return Ragged.from_rows([pair[0] for pair in pairs], np.uint32), shifted.values
         ids = self.encode(texts)
-        total = offsets_of(self._widths[ids.values])
+        total = offsets_of(self._spelling.widths.take(ids.values))
         spelled = total[ids.offsets]
         if np.array_equal(spelled, starts) and not self._normalizes:
             return ids, total[1:]
         # Where a text's tokens don't spell it (a space was added, a character dropped), ask the reference.
         stops = Ragged(total[1:] + np.repeat(starts[:-1] - spelled[:-1], ids.lengths), ids.offsets)
         for index, text in enumerate(texts):
-            if spelled[index + 1] - spelled[index] != len(text) or not self._survives_normalizer(text):
+            excess = spelled[index + 1] - spelled[index] - len(text)
+            if excess == 1 and not self._normalizes and self._spelling.adds_space(ids[index], text):
+                stops[index][:] -= 1
+            elif excess or not self._survives_normalizer(text):
                 stops[index][:] = self.reference.encode_aligned(text)[1] + starts[index]
         return ids, stops.values
 
     def rows_with_special_ids(self, ids: Ragged) -> list[int]:
-        return list(ids.rows_at(np.flatnonzero(self._is_special[ids.values])).tolist())
+        return list(ids.rows_at(np.flatnonzero(self._is_special.take(ids.values))).tolist())
+
+    def _risky(self, texts: list[str], ids: Ragged) -> list[int]:
+        """The texts for which an engine's Unicode tables may give other ids than the reference's."""
+        suspects = ids.rows_at(np.flatnonzero(self._spelling.is_rare.take(ids.values))).tolist()
+        risky = {index for index in suspects if has_unassigned(texts[index])}
+        if self._normalizes:
+            risky |= {index for index, text in enumerate(texts) if not unicodedata.is_normalized("NFC", text)}
+        return sorted(risky)
 
     def _survives_normalizer(self, text: str) -> bool:
         normalizer = self.reference.tokenizer.normalizer
@@ -109,20 +121,5 @@ class TextEncoder:
                 return
 
     @cached_property
-    def _widths(self) -> np.ndarray:
-        """For each id, how many characters start inside that token."""
-        tokenizer = self.reference.tokenizer
-        byte_level = "ByteLevel" in str(tokenizer.decoder)
-        # Byte-level vocabularies spell the UTF-8 continuation bytes 0x80 to 0xBF with these characters.
-        continuations = dict.fromkeys([*range(0x122, 0x144), *range(0xA1, 0xAD), *range(0xAE, 0xC0)])
-        widths = np.zeros(self.info.vocab_size, np.int32)
-        for token, id in tokenizer.get_vocab(with_added_tokens=False).items():
-            if byte_level:
-                widths[id] = len(token) if token.isascii() else len(token.translate(continuations))
-            elif len(token) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", token):
-                widths[id] = token[3] not in "89AB"
-            else:
-                widths[id] = len(token)
-        for id, added in self.reference.added.items():
-            widths[id] = len(added.content)
-        return widths
+    def _spelling(self) -> Spelling:
+        return Spelling(self.reference, self.info.vocab_size)

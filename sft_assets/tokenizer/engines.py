@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,14 +10,19 @@ from sft_assets.ragged import Ragged
 
 # Texts to uint32 ids, with special tokens parsed and none added.
 Engine = Callable[[list[str]], Ragged]
+_ASSIGNED = np.zeros(0x110000, bool)  # filled in as code points are met
 
 
 def gigatoken(definition: str) -> Engine:
     import gigatoken
 
     tokenizer = gigatoken.Tokenizer.from_json(definition)
+    # Templates repeat their headers and footers endlessly.
+    encode_short = lru_cache(1024)(tokenizer.encode)
     # One call a text: the batch call costs each worker most of a second to import `awkward`.
-    return lambda texts: Ragged.from_rows([tokenizer.encode(text) for text in texts], np.uint32)
+    return lambda texts: Ragged.from_rows(
+        [encode_short(text) if len(text) < 32 else tokenizer.encode(text) for text in texts], np.uint32
+    )
 
 
 def fastokens(definition: str) -> Engine:
@@ -36,19 +41,12 @@ def fastokens(definition: str) -> Engine:
 ENGINES: dict[str, Callable[[str], Engine]] = {"gigatoken": gigatoken, "fastokens": fastokens}
 
 
-def depends_on_unicode_version(texts: list[str], normalizes: bool) -> list[int]:
-    """The texts for which an engine's Unicode tables may give other ids than the reference's."""
-    risky = []
-    for index, text in enumerate(texts):
-        if text.isascii():
-            continue
-        points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-        rare = set(points[points > 0x377].tolist())  # everything below is assigned
-        if any(map(_unassigned, rare)) or (normalizes and not unicodedata.is_normalized("NFC", text)):
-            risky.append(index)
-    return risky
-
-
-@cache
-def _unassigned(point: int) -> bool:
-    return unicodedata.category(chr(point)) == "Cn"
+def has_unassigned(text: str) -> bool:
+    """Of a code point that this Python doesn't know, an engine's Unicode tables may know more than the reference's."""
+    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    points = points[points > 0x377]  # everything below is assigned
+    for point in set(points[~_ASSIGNED[points]].tolist()):
+        if unicodedata.category(chr(point)) == "Cn":
+            return True
+        _ASSIGNED[point] = True
+    return False

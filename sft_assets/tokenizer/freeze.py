@@ -1,5 +1,7 @@
 """From the recipe's `tokenizer` section to a frozen tokenizer."""
 
+import threading
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.tokenizer.probe import PROBE_TEXTS
 
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
+_ASKING = threading.Lock()
 _TOKENIZER_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"}
 
 
@@ -30,7 +33,18 @@ def _folder_fingerprint(name: str) -> str:
 def view_of(spec: TokenizerSpec) -> AutoTokenizerView:
     if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
         raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
-    return _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
+    with _ASKING:
+        return _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
+
+
+def ask_ahead(spec: TokenizerSpec) -> None:
+    """Starts the slow part of freezing, for a caller that has something else to wait for."""
+
+    def ask() -> None:
+        with suppress(UserError):  # `freeze` will meet it again
+            view_of(spec)
+
+    threading.Thread(target=ask, daemon=True).start()
 
 
 @lru_cache(maxsize=8)

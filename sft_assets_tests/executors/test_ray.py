@@ -33,7 +33,9 @@ def sealed():
     if not (shutil.which("unshare") and shutil.which("nsenter")):
         yield []
         return
-    with subprocess.Popen(["unshare", "-n", sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(
+        ["unshare", "-n", sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
         yield ["nsenter", "-n", "-t", str(holder.pid)] if holder.stdout.readline() else []
         holder.kill()
 

@@ -15,8 +15,6 @@ _SAMPLE_UNIT_BYTES = 1 << 18
 
 def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
     """`column` is the only one that is needed. A small `unit_bytes` says that the reading may stop early."""
-    if file.size == 0 and file.is_local:
-        return
     kind = spec.format or FORMAT_OF_SUFFIX.get(suffix_of(file.name))
     whole, unit_bytes = unit_bytes is None, unit_bytes or limits.UNIT_BYTES
     with blaming(file):
@@ -28,11 +26,11 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
             if stream.magic.startswith(b"PAR1") and kind != "text":
                 yield from columnar.parquet_units(file, column, unit_bytes, whole)
             elif kind == "arrow":
-                yield from columnar.arrow_units(stream, column, unit_bytes)
+                yield from columnar.arrow_units(file, stream, column, unit_bytes)
             elif stream.head.startswith(b"version https://git-lfs"):
                 raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
             elif kind == "csv":
-                yield from delimited.units(file, stream, spec, unit_bytes)
+                yield from delimited.units(file, stream, spec, unit_bytes, warn=whole)
             elif kind == "text":
                 yield from plain_text.units(stream, spec.documents, unit_bytes)
             elif kind is None and stream.head.lstrip()[:1] not in (b"{", b"[", b""):

@@ -1,5 +1,7 @@
 """Parquet and Arrow files. Only the column that is needed is read."""
 
+import io
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +9,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sft_assets.errors import RowRejected
 from sft_assets.sources import units as limits
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
 from sft_assets.sources.units import NullsDropped, Unit, bad_encoding, too_large
 
+log = logging.getLogger(__name__)
+
 _BATCH_ROWS = 256
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bo
             yield RowGroups(file, groups, columns, _share(file, metadata, groups))
 
 
-def arrow_units(stream: Stream, column: str | None, unit_bytes: int) -> Iterator[Unit]:
+def arrow_units(file: DataFile, stream: Stream, column: str | None, unit_bytes: int) -> Iterator[Unit]:
     stream.content.seek(0)
     if stream.magic.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(stream.content)
@@ -74,6 +80,10 @@ def arrow_units(stream: Stream, column: str | None, unit_bytes: int) -> Iterator
     )
     for unit in _gather(slices, unit_bytes, 0):
         yield Batches(unit.data, unit.data.size)
+    if not stream.magic.startswith(b"ARROW1"):
+        stream.content.seek(-len(_END_OF_STREAM), io.SEEK_CUR)
+        if stream.content.read() != _END_OF_STREAM:
+            log.warning("%s has no end-of-stream mark, so it may have been cut short between two batches.", file)
 
 
 def _select(schema: pa.Schema, column: str | None) -> list[str] | None:
@@ -107,6 +117,8 @@ def _rows(batch: pa.RecordBatch) -> Iterator[Any]:
         rows = batch.to_pylist(maps_as_pydicts="lossy") if batch.nbytes <= limits.MAX_ROW_BYTES else None
     except UnicodeDecodeError as error:
         rows = [bad_encoding(error)] if len(batch) == 1 else None
+    except (OverflowError, ValueError) as error:
+        rows = [RowRejected("bad_field", f"a value can't be read: {error!s:.200}")] if len(batch) == 1 else None
     if rows is None and len(batch) > 1:
         yield from (row for index in range(len(batch)) for row in _rows(batch.slice(index, 1)))
     elif rows is None:

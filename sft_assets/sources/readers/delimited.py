@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
 from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, too_large
 
+log = logging.getLogger(__name__)
+
 _FAMILIAR_COLUMNS = {
     "text",
     "content",
@@ -27,20 +30,31 @@ _FAMILIAR_COLUMNS = {
     "output",
     "query",
 }
-_HEADER_WITHIN = 30
+_TITLE_LINES = 10
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> Iterator[Unit]:
+def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int, warn: bool) -> Iterator[Unit]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_ROW_BYTES))
     delimiter, header_line = _sniff(file, stream.head.decode(errors="replace"), spec)
+    if warn and not spec.header_line and b"".join(stream.head.split(b"\n")[: header_line - 1]).strip():
+        log.warning(
+            "%s: taking line %d as the header, and what is above it as a title. `header_line` settles it.",
+            file,
+            header_line,
+        )
     crlf = stream.head.partition(b"\n")[0].endswith(b"\r")
     lines = (
         (line.replace(b"\r\n", b"\n") if crlf else line).decode(errors="surrogateescape")
         for block in line_blocks(stream, BLOCK_BYTES)
         for line in block.lines()
     )
-    records = csv.reader(islice(lines, header_line - 1, None), delimiter=delimiter, strict=True)
+    records = csv.reader(
+        islice(lines, header_line - 1, None),
+        delimiter=delimiter,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if spec.quotes else csv.QUOTE_NONE,
+    )
     items: list[Any] = []
     size = 0
     try:
@@ -52,13 +66,18 @@ def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> 
         for cells in records:
             if "".join(cells).strip() or cells == [""]:
                 items.append(_row(header, cells))
+            if warn and delimiter == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
+                warn = False
+                log.warning(
+                    "%s: a quoted cell takes in what look like rows. If quotes are text, set `quotes: false`.", file
+                )
             if (size := size + sum(map(len, cells)) + len(cells)) + ROW_OVERHEAD * len(items) >= unit_bytes:
                 yield ParsedRows(items, stream.stored_size(size))
                 items, size = [], 0
     except csv.Error as error:
         raise UserError(
             f"{file}, line {records.line_num + header_line - 1}: {error}. A quote before it is not closed or not "
-            f"doubled, or the `delimiter` is not {delimiter!r}."
+            f"doubled, or the `delimiter` is not {delimiter!r}. If quotes are just text, set `quotes: false`."
         ) from None
     if items:
         yield ParsedRows(items, stream.stored_size(size))
@@ -82,26 +101,32 @@ def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
     """The delimiter, and the line of the header, which may have a title above it."""
     usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
     tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in spec.delimiter or usual}
-    own = {name.lower() for name in (spec.column, spec.prompt, spec.completion) if name}
-    # Best: a line that names a column that we know, under the delimiter that splits it most.
-    named = [
-        (-line, len(cells), -order, delimiter)
-        for order, (delimiter, table) in enumerate(tables.items())
-        for line, cells in table[:_HEADER_WITHIN]
-        if (own or _FAMILIAR_COLUMNS) & {cell.strip().lower() for cell in cells}
-    ]
-    if named and not spec.header_line:
-        line, _, _, delimiter = max(named)
-        return delimiter, -line
+    own = {name.lower() for name in (spec.column, spec.prompt, spec.completion, *(spec.columns or ())) if name}
 
-    def usual_width(delimiter: str) -> tuple[bool, int, int]:
-        width, count = (Counter(len(cells) for _, cells in tables[delimiter]).most_common(1) or [(0, 0)])[0]
-        return width > 1 and 2 * count >= len(tables[delimiter]), count, width
+    def is_named(cells: list[str]) -> bool:
+        return not (own or _FAMILIAR_COLUMNS).isdisjoint(cell.strip().lower() for cell in cells)
 
-    delimiter = max(tables, key=usual_width)
-    width = usual_width(delimiter)[2]
-    full = (line for line, cells in tables[delimiter] if len(cells) == width and sum(map(bool, cells)) >= min(width, 2))
-    return delimiter, spec.header_line or next(full, 1)
+    def fit(delimiter: str) -> tuple[bool, bool, int, int]:
+        table = tables[delimiter]
+        widths = Counter(len(cells) for _, cells in table)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        named = any(len(cells) > 1 and is_named(cells) for _, cells in table[:_TITLE_LINES])
+        return named, width > 1 and 2 * widths[width] >= len(table), widths[width], width
+
+    delimiter = max(tables, key=fit)
+    table, (named, is_table, _, width) = tables[delimiter], fit(delimiter)
+    if not (named or is_table):  # one column
+        delimiter = next(iter(tables))
+        return delimiter, spec.header_line or next(
+            (line for line, cells in tables[delimiter][:2] if is_named(cells)), table[0][0] if table else 1
+        )
+    # A title is narrower than the table, so the header is never below the first full line.
+    headers = (
+        line
+        for line, cells in table
+        if sum(map(bool, cells)) >= max(width - 1, 2) or (len(cells) > 1 and is_named(cells))
+    )
+    return delimiter, spec.header_line or next(headers, 1)
 
 
 def _first_records(head: str, delimiter: str, header_line: int | None) -> list[tuple[int, list[str]]]:

@@ -86,10 +86,9 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
             start, count = position + 1, count + 1
             row.clear()
             if depth < 0:
-                rest = chain([block[start:]], blocks)
-                trailing = [piece.strip()[:1] for piece in rest]  # to the end, so that an archive's checksum is read
-                if not is_array or block[position] != ord("]") or (field is None and any(trailing)):
+                if not is_array or block[position] != ord("]"):
                     raise UserError(f"{file} is not valid JSON: its brackets don't match, near row {count}.")
+                _require_end(file, chain([block[start:]], blocks), depth=int(field is not None))
                 return
         if len(row) <= limits.MAX_ROW_BYTES:
             row += block[start:]
@@ -97,6 +96,22 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
         raise UserError(
             f"{file} is damaged or cut short: a bracket or a quote from row {count + 1} on is never closed."
         )
+
+
+def _require_end(file: DataFile, blocks: Iterator[bytes], depth: int) -> None:
+    """After the rows comes nothing but the rest of the object that they were in, if `depth` says there was one."""
+    scanner = _Scanner()
+    scanner.depth = depth
+    for block in filter(None, blocks):
+        if depth:
+            positions, _, depths = scanner.scan(block)
+            if not len(closed := positions[depths == 0]):
+                continue
+            block, depth = block[closed[0] + 1 :], 0
+        if block.strip():
+            raise UserError(f"{file} goes on after its list of rows. Save each list in a file of its own.")
+    if depth:
+        raise UserError(f"{file} is damaged or cut short: its outer object is never closed.")
 
 
 def _from_field(file: DataFile, head: bytes, field: str) -> bytes:

@@ -30,6 +30,8 @@ from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_first
 from sft_assets.storage.atomic import new_file, new_folder
+from sft_assets.storage.root import require_replaceable
+from sft_assets.tokenizer.frozen import RECORD
 
 _GROUP_ROWS = 1000
 
@@ -53,6 +55,7 @@ def main(arguments: list[str]) -> None:
 
 def _run(flags: argparse.Namespace, project: Project) -> None:
     out, root = Path(flags.output_dir), project.root
+    require_replaceable(out / "tokenizer", RECORD)
     config = load_config(flags.data_config_path) if flags.data_config_path else None
     tokenizer, max_length = changed_tokenizer(flags, (config and config.dataprocessor.template) or flags.chat_template)
     with new_folder(root.tokenizer, root.scratch) as folder:
