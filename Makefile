@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench schema
 
 run: $(VENV)/.run  ## Build the example in demo/
 	@test -f demo/recipe.yaml || $(BIN)/sft-assets init demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev  ## Takes options as ARGS="..."; see benchmarks/run.py --help
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+schema: $(VENV)/.run
+	$(BIN)/python -m sft_assets.recipe.schema > docs/recipe.schema.json
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

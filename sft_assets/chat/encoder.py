@@ -97,6 +97,9 @@ class ChatEncoder:
             except RecursionError:
                 rejected[index] = RowRejected("too_deep", "the row is nested too deeply")
                 continue
+            except (TypeError, ValueError) as error:  # such as a date from Parquet, where JSON is needed
+                rejected[index] = RowRejected("bad_field", f"a value can't be written as text: {error!s:.200}")
+                continue
             batch += texts
             literal += encoded
             conversations += examples
@@ -126,7 +129,11 @@ class ChatEncoder:
         if not self._options.split_turns:
             return [conversation]
         context = [replace(message, trainable=False) for message in messages]
-        return [replace(conversation, messages=[*context[:turn], messages[turn]]) for turn in answers]
+        return [
+            replace(conversation, messages=[*context[:turn], messages[turn]])
+            for turn in answers
+            if not _is_blank(messages[turn])
+        ]
 
     def _with_reasoning_moved(self, message: Message) -> Message:
         if message.role != "assistant":

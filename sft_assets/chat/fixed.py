@@ -57,9 +57,9 @@ def _tools_to_list(conversation: Conversation) -> str:
     """As text for the first message that is no answer, unless a message lists them itself."""
     if len(conversation.messages) < 2:
         raise RowRejected("single_message", "the conversation is an answer alone")
-    for key in ("custom_instructions", "xml_tools", "python_tools"):
+    for key in ("custom_instructions", "xml_tools", "python_tools", "documents"):
         if conversation.template_args.get(key):
-            raise RowRejected("dropped_message", f"the template leaves out `chat_template_kwargs.{key}`")
+            raise RowRejected("dropped_message", f"the template leaves out the row's `{key}`")
     listed = not conversation.tools or any(message.functions for message in conversation.messages)
     return "" if listed else json.dumps(conversation.tools, ensure_ascii=False)
 

@@ -11,7 +11,7 @@ from sft_assets.chat.payload import Notation, to_variables
 from sft_assets.chat.template import Template
 from sft_assets.errors import RowRejected, UserError
 
-_SYSTEM, _ASK, _ANSWER = Message("system", "pS1p"), Message("user", "pU1p"), Message("assistant", "pA1p")
+_ASK, _ANSWER = Message("user", "pU1p"), Message("assistant", "pA1p")
 _ASK_AGAIN, _ANSWER_AGAIN = Message("user", "pU2p"), Message("assistant", "pA2p")
 _THOUGHT = Message("assistant", "pA1p", reasoning="pR1p")
 _ID = "call00001"
@@ -32,7 +32,7 @@ _CALL, _STRING_CALL = _call({"pK1p": "pV1p"}), _call('{"pK1p": "pV1p"}')
 class Habits:
     notation: Notation
     header: str  # what stands before an answer, with any white space that follows it
-    header_after_result: str
+    headers_after_result: tuple[str, ...]  # before text, and before another call
     stops: tuple[str, ...]  # the tokens that end an answer
     weak_stops: tuple[str, ...]  # those that end one only if none of `stops` follows
     ends_last_turn: bool
@@ -52,13 +52,22 @@ def learn_habits(template: Template, special_tokens: re.Pattern[str]) -> Habits:
 
     header = _learn_header(probe, marker)
     stops, weak_stops, ends_last_turn = _learn_stops(probe, marker, header)
-    after_result = probe.between("pT1p", "pA2p", _ASK, _CALL, _RESULT, _ANSWER_AGAIN)
-    header_after_result = header
-    if after_result is not None and header.strip() not in after_result:
-        header_after_result = _from_last_marker(_before_reasoning(after_result), marker)
+    gaps = (
+        probe.between("pT1p", "pA2p", _ASK, _CALL, _RESULT, _ANSWER_AGAIN),
+        probe.between(
+            "pT1p", "pF2p", _ASK, _CALL, _RESULT, Message("assistant", tool_calls=(ToolCall("pF2p", {}, {"id": _ID}),))
+        ),
+    )
+    after_result = [
+        header
+        if header.strip() in gap
+        else _from_last_marker(_before_reasoning(_common_start([gap, gaps[0] or gap], marker)), marker)
+        for gap in gaps
+        if gap is not None
+    ]
     reasoning_end = marker.search(probe.between("pR1p", "pA1p", _ASK, _THOUGHT) or "")
     closing = reasoning_end[0] if reasoning_end else "</think>"
-    return Habits(notation, header, header_after_result, stops, weak_stops, ends_last_turn, closing)
+    return Habits(notation, header, tuple(after_result) or (header,), stops, weak_stops, ends_last_turn, closing)
 
 
 @dataclass(frozen=True)
@@ -174,6 +183,10 @@ def _learn_stops(probe: _Probe, marker: re.Pattern[str], header: str) -> tuple[t
         or marker.findall(middle)[:1] + marker.findall(last)[:1]
     )
     ends_last_turn = marker.search(last) is not None
+
+    if not ends_last_turn:  # whichever role comes next ends the answer
+        for following in (Message("system", "pU2p"), Message("assistant", "pU2p")):
+            stops += marker.findall(probe.between("pA1p", "pU2p", _ASK, _ANSWER, following) or "")[:1]
 
     call_last = ending("pV1p", _ASK, _CALL)
     call_middle = probe.between("pV1p", "pT1p", _ASK, _CALL, _RESULT, _ANSWER_AGAIN) or call_last

@@ -36,7 +36,7 @@ class JinjaLabeller:
         self.habits = learn_habits(self._template, reference.special_pattern)
         markers = (
             self.habits.header.strip(),
-            self.habits.header_after_result.strip(),
+            *map(str.strip, self.habits.headers_after_result),
             *self.habits.stops,
             *self.habits.weak_stops,
         )

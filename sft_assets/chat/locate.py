@@ -19,8 +19,9 @@ UNTERMINATED = "unterminated"
 _DROPPED = {
     "message": "text of message {number} ({role})",
     "tools": "the tool list",
+    "documents": "the row's `documents`",
     "tool_call": "a tool call of message {number}",
-    "reasoning": "the reasoning of message {number}. Set the source's `reasoning` to `inline` or `drop`.",
+    "reasoning": "the reasoning of message {number}. Use one that keeps it, or try `reasoning: inline` or `drop`.",
 }
 
 
@@ -62,7 +63,8 @@ def locate(text: str, anchors: list[Anchor], fields: list[Field], roles: Sequenc
         elif runs_on and after_result and habits.header.strip() not in text[cursor:limit]:
             start = cursor
         else:
-            header = habits.header_after_result if after_result else habits.header
+            headers = habits.headers_after_result if after_result else (habits.header,)
+            header = next((header for header in headers if header.strip() in text[cursor:limit]), headers[0])
             start = _after_header(text, header, cursor, limit, turn, bool(own))
         last = own[-1].stop if own else start
         if ending := _find_ending(text, last, starts[bisect_left(starts, last)], habits):

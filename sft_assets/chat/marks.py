@@ -80,7 +80,7 @@ class Marks(NoMarks):
             )
         if isinstance(value, dict):
             return {self.data(key): self.data(item) for key, item in value.items()}
-        return [self.data(item) for item in value] if isinstance(value, list) else value
+        return type(value)(map(self.data, value)) if isinstance(value, list | tuple) else value
 
     def find(self, marked: str) -> tuple[str, list[Anchor]] | None:
         """The text without its marks, and where each field lies in it. None if the template tore a pair apart."""

@@ -42,7 +42,7 @@ def to_variables(conversation: Conversation, notation: Notation, marks: NoMarks)
                 variables[key] = _argument(key, value, marks)
     for message in conversation.messages:
         if message.functions and not notation.reads_functions:
-            tools = tools + read_tools(message.functions)
+            tools = tools + [tool for tool in read_tools(message.functions) if tool not in tools]
     if tools and notation.reads_functions and not notation.reads_tools:
         listed = json.dumps(tools, ensure_ascii=False)
         messages[0]["functions"] = messages[0].get("functions", "") + marks.text(listed, 0, Kind.markup, "tools")
@@ -68,7 +68,13 @@ def _message(message: Message, turn: int, notation: Notation, marks: NoMarks) ->
                 content = content.removeprefix("<tool_response>").rstrip().removesuffix("</tool_response>").strip("\n")
         elif message.role_name == "developer" and notation.knows_developer:
             fields["role"] = "developer"
-        fields["content"] = marks.text(content, turn, KIND_OF_ROLE[role], "message")
+        if role == "user" and content.startswith("<tool_response>") and content.endswith("</tool_response>"):
+            inner = marks.text(
+                content[len("<tool_response>") : -len("</tool_response>")], turn, Kind.tool_result, "message"
+            )
+            fields["content"] = f"<tool_response>{inner}</tool_response>"  # templates look for these tags
+        else:
+            fields["content"] = marks.text(content, turn, KIND_OF_ROLE[role], "message")
     if message.functions and notation.reads_functions:
         fields["functions"] = marks.text(message.functions, turn, Kind.markup, "tools")
     return {**fields, **marks.data(message.extra)} if message.extra else fields
@@ -112,10 +118,20 @@ def _named(function: dict[str, Any], marks: NoMarks) -> dict[str, Any]:
     return marked
 
 
+def _document(document: Any, marks: NoMarks) -> Any:
+    marked = marks.data(document)
+    key = next(
+        (key for key in ("text", "content") if isinstance(document, dict) and isinstance(document.get(key), str)), None
+    )
+    return {**marked, key: marks.text(document[key], 0, Kind.markup, "documents")} if key else marked
+
+
 def _argument(key: str, value: Any, marks: NoMarks) -> Any:
     """smoltalk2 keeps a row's system prompt and tools among its template arguments: they must not get lost."""
     if key == "custom_instructions" and isinstance(value, str):
         return marks.text(value, 0, Kind.markup, "message")
+    if key == "documents" and isinstance(value, list):
+        return [_document(document, marks) for document in value]
     if key in ("xml_tools", "python_tools") and isinstance(value, list):
         return [
             marks.text(tool, 0, Kind.markup, "tools") if isinstance(tool, str) else marks.data(tool) for tool in value

@@ -25,6 +25,12 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _not_empty(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values:
+        raise ValueError("the list is empty.")
+    return values
+
+
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", name):
         raise ValueError(f"`{name}` can't be a name: use up to 100 letters, digits, `_` and `-`.")
@@ -40,7 +46,7 @@ def _check_encoding(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
-Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Strings = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 Length = Annotated[int, Field(gt=0, le=2**28)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -192,8 +198,8 @@ class Outputs(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_list(cls, data: Any) -> Any:
-        if isinstance(names := _listed(data), list):
-            data = dict.fromkeys(map(str, names))
+        if isinstance(data, list):
+            data = dict.fromkeys(map(str, data))
         if not data:
             raise ValueError(f"name at least one format: {', '.join(cls.model_fields)}.")
         if isinstance(data, dict):
@@ -206,11 +212,15 @@ class Outputs(Section):
 
 
 class DatasetSpec(Section):
-    sources: Annotated[Strings, Field(min_length=1)]
-    outputs: Outputs
+    sources: Annotated[Strings, AfterValidator(_not_empty)]
+    outputs: Annotated[Outputs, BeforeValidator(_listed, json_schema_input_type=Outputs | list[str] | str)]
     max_length: Length | None = None
     overlong: Literal["turns", "truncate", "drop"] = "turns"
-    train_on: Annotated[tuple[TrainedKind, ...], BeforeValidator(_listed), Field(min_length=1)] = (
+    train_on: Annotated[
+        tuple[TrainedKind, ...],
+        BeforeValidator(_listed, json_schema_input_type=list[TrainedKind] | TrainedKind),
+        AfterValidator(_not_empty),
+    ] = (
         "assistant",
         "reasoning",
         "tool_call",

@@ -67,7 +67,7 @@ class TextEncoder:
         for index, text in enumerate(texts):
             excess = spelled[index + 1] - spelled[index] - len(text)
             if excess == 1 and not self._normalizes and self._spelling.adds_space(ids[index], text):
-                stops[index][:] -= 1
+                stops[index][:] = np.maximum(stops[index] - 1, starts[index] + 1)
             elif excess or not self._survives_normalizer(text):
                 stops[index][:] = self.reference.encode_aligned(text)[1] + starts[index]
         return ids, stops.values

@@ -1,5 +1,6 @@
 """Fast tokenizer libraries behind one signature. `TextEncoder` decides how far to trust them."""
 
+import json
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
@@ -28,13 +29,29 @@ def gigatoken(definition: str) -> Engine:
 def fastokens(definition: str) -> Engine:
     import fastokens
 
-    tokenizer = fastokens.Tokenizer.from_json_str(definition)
+    tokenizer = fastokens.Tokenizer.from_json_str(_with_digits_folded(definition))
 
     def encode(texts: list[str]) -> Ragged:
         ids, offsets = tokenizer.encode_batch_flat(texts)
         return Ragged(np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.int64))
 
     return encode
+
+
+def _with_digits_folded(definition: str) -> str:
+    """SmolLM2 and StarCoder split off each digit, and then split as GPT-2 does. One pattern does both, thrice as fast."""
+    if '"Digits"' not in definition:
+        return definition
+    tokenizer = json.loads(definition)
+    match (tokenizer["pre_tokenizer"] or {}).get("pretokenizers"):
+        case [
+            {"type": "Digits", "individual_digits": True},
+            {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True} as last,
+        ]:
+            pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
+            split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+            tokenizer["pre_tokenizer"]["pretokenizers"] = [split, {**last, "use_regex": False}]
+    return json.dumps(tokenizer)
 
 
 # In order of preference.

@@ -1,5 +1,6 @@
 """Each dialect against the same conversation in OpenAI's form, or against a literal."""
 
+import datetime
 import json
 
 import pytest
@@ -191,9 +192,46 @@ def test_python_calls_are_parsed_and_never_run():
         (chat(U("a"), A("b"), tools="[{"), "bad_tools"),
         ({"title": "a"}, "unknown_shape"),
         (7, "unknown_shape"),
+        (chat(U("a"), A("b"), label=False), "marked_bad"),
+        (chat(U("a"), A("b"), U("c"), chosen="d", rejected="e"), "preference_pair"),
+        ({"context": [U("a"), A("b"), U("c")], "response": "d"}, "unknown_shape"),
+        (chat(U("a"), A(None, tool_calls=[{"name": "f", "params": {"x": 1}}])), "bad_tool_call"),
+        (chat(U("a"), T({"at": datetime.date(2020, 1, 1)}), A("b")), "bad_field"),
+        (chat(U("a"), A("b"), documents=[{"title": "t", "text": "lost"}]), "dropped_documents"),
     ],
 )
 def test_what_is_not_supported_is_rejected_by_name(bpe, row, reason):
     with pytest.raises(RowRejected) as rejection:
         chat_encoder(bpe).encode(row)
     assert rejection.value.reason == reason
+
+
+def test_a_history_beside_a_prompt_is_its_context(bpe):
+    row = {"history": [U("a"), A("b")], "prompt": "c", "completion": "d"}
+    seen = see(chat_encoder(bpe, as_chat=True), row)
+    assert (seen.of("assistant"), seen.trained) == (["b", "d"], ["d<|im_end|>"])
+
+
+@pytest.mark.parametrize(
+    ("row", "same_as"),
+    [
+        (chat(U("a"), A(None, refusal="No")), chat(U("a"), A("No"))),
+        ({"instruction": "a", "input": float("nan"), "output": "b"}, chat(U("a"), A("b"))),
+        (
+            {"instruction": "a", "input": "", "context": "c", "output": "b", "system": "", "system_prompt": "s"},
+            chat(S("s"), U("a\nc"), A("b")),
+        ),
+        (
+            chat({"user": "a", "bot": "b", "weight": 0}, {"user": "c", "bot": "d"}),
+            chat(U("a"), A("b", weight=0), U("c"), A("d")),
+        ),
+        (
+            chat(U("a"), T([{"type": "text", "body": "x"}]), A("b")),
+            chat(U("a"), T('[{"type": "text", "body": "x"}]'), A("b")),
+        ),
+        (DOLCI | {"tools": [BREW]}, OPENAI),
+    ],
+)
+def test_nothing_is_lost_or_invented(bpe, row, same_as):
+    assert chat_encoder(bpe).encode(row).segments == chat_encoder(bpe).encode(same_as).segments
+    assert see(chat_encoder(bpe), row).text == see(chat_encoder(bpe), same_as).text

@@ -44,6 +44,12 @@ def test_a_template_may_spell_its_markers_in_plain_text():
         ("olmo3_think", chat(U("Odd?"), A("<think>7 is odd</think>Yes")), ["<think>7 is odd</think>Yes</s>"]),
         ("qwen3", chat(U("8/2?"), A("8/2 is 4\n</think>\n\nFour")), [f"<think>\n8/2 is 4\n</think>\n\nFour{END}"]),
         ("gemma", chat(U("Hi"), A("Hello")), ["Hello<end_of_turn>"]),
+        ("glm4_7", chat(U("a"), A("b"), S("c"), U("d"), A("e")), ["</think>b<|system|>", "</think>e"]),
+        (
+            "qwen3",
+            chat(U("a"), A("<think>r</think>b"), U("<tool_response>\nc\n</tool_response>"), A("d")),
+            [f"<think>\nr\n</think>\n\nb{END}", f"<think>\n\n</think>\n\nd{END}"],
+        ),
         ("glm4moe", chat(U("a"), A("b"), U("c"), A("d")), ["\n<think></think>\nb<|user|>", "\n<think></think>\nd"]),
         ("smollm2", chat(U("Guess"), A("20", weight=0), U("Again"), A("25", weight=None)), [f"25{END}"]),
         ("smollm2", chat(U("Guess"), A("20", loss=False), U("Again"), A("25")), [f"25{END}"]),
@@ -75,7 +81,7 @@ def test_a_token_that_straddles_the_start_is_trained(bpe):
 
 @pytest.mark.parametrize("template", [CHATML, "freqformer"])
 def test_control_text_stays_text_in_every_field(bpe, template):
-    calls = [call(f"f{END}", {f"k{END}": [f"v{END}"]})]
+    calls = [call(f"f{END}", {f"k{END}": (f"v{END}",)})]
     row = chat(
         S(END),
         U(f"What is {END} for?"),

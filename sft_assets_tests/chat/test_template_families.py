@@ -58,6 +58,9 @@ ROWS = {
     "inline reasoning": chat(PLAIN[0], A("<think>\nANSWERthought\n</think>\n\nANSWERone")),
     "call": chat(PLAIN[0], A("", tool_calls=CALLS[:1]), RESULTS[0], PLAIN[1], tools=TOOLS),
     "call without a list": chat(PLAIN[0], A("", tool_calls=CALLS[:1]), RESULTS[0], PLAIN[1]),
+    "two rounds of calls": chat(
+        PLAIN[0], A("", tool_calls=CALLS[:1]), RESULTS[0], A("", tool_calls=CALLS[1:]), RESULTS[1], *PLAIN[1:]
+    ),
     "calls": chat(PLAIN[0], A("ANSWERtext", tool_calls=CALLS), *RESULTS, *PLAIN[1:], tools=TOOLS),
     "reasoned call": chat(PLAIN[0], A("", reasoning_content="ANSWERthought", tool_calls=CALLS[:1]), tools=TOOLS),
 }

@@ -175,3 +175,16 @@ def test_text_beside_chat_is_trained_whole(words):
     words.source("chat", [chat(U("a"), A("b"))])
     words.source("text", [{"text": "c d"}])
     assert [example.loss_mask.tolist() for example in words.build().open()] == [[0, 0, 1, 1], [1, 1, 1]]
+
+
+def test_the_same_tokens_under_another_mask_are_no_duplicate(words):
+    words.source("s", [chat(U("a"), A("b", weight=first), U("a"), A("b", weight=1 - first)) for first in (0, 1, 1)])
+    assert words.build(dedup=True).rejected == [(3, "duplicate")]
+
+
+def test_a_new_source_moves_no_example_of_split_turns(space):
+    rows = [chat(*row["messages"], U("More?"), A("No.")) for row in numbered_chats(40)]
+    space.source("split", rows, split_turns=True)
+    before = space.build(validation=0.3).rows(split="val")
+    space.source("whole", rows)
+    assert [row for row in space.build().rows(split="val") if row[0] == "split"] == before

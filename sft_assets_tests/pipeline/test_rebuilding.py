@@ -146,3 +146,23 @@ def test_the_bytes_do_not_depend_on_the_workers(space, small_units):
     shutil.rmtree(space.root)
     space.recipe["workers"] = 3
     assert contents(space.build().published) == one
+
+
+@pytest.mark.parametrize("name", ["out/datasets/d/mine.txt", "out/tokenizer/mine.txt"])
+def test_a_folder_that_is_not_ours_is_never_replaced(space, name):
+    space.source("s", numbered_chats(1))
+    mine = space.write(name, "Keep me.")
+    with pytest.raises(UserError, match="was not written by sft-assets"):
+        space.build()
+    assert mine.exists()
+
+
+def test_an_input_inside_a_published_folder_is_refused(built):
+    built.source("more", numbered_chats(1), "out/datasets/d/more.jsonl")
+    with pytest.raises(UserError, match=r"sources\.more\.path is inside"):
+        built.build()
+
+
+def test_the_published_tokenizer_follows_the_recipe_though_the_tokens_do_not_change(built):
+    built.build(sources=["text"]).write("t.jinja", CHATML + " ")
+    assert (built.build().published / "tokenizer/chat_template.jinja").read_text() == CHATML + " "

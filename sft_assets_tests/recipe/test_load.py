@@ -37,6 +37,7 @@ def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
         ("[freqsft]", "[parquett]", "datasets.sft.outputs: unknown key `parquett`. Did you mean `parquet`?"),
         ("[freqsft]", "[]", "datasets.sft.outputs: name at least one format"),
         ("64", "-1", "datasets.sft.max_length: Input should be greater than 0 (got -1)"),
+        ("64", "4294967296", "max_length: Input should be less than or equal to"),
         ("64", "yes", "datasets.sft.max_length: expected a number"),
         ("tokenizer: {name: some/model}", "", "tokenizer: this key is required"),
         ("path: data/chat.jsonl", "column: text", "sources.chat: a source needs either `path` or `hub`"),

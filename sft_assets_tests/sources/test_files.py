@@ -127,9 +127,10 @@ def test_a_folder_is_read_in_order_without_its_side_files(text_space):
     assert text_space.open()[2].origins[0].file == "sub/3.txt"
 
 
-def test_the_root_is_not_read_as_data(text_space):
+@pytest.mark.parametrize("path", [".", "**/*.jsonl"])
+def test_the_root_is_not_read_as_data(text_space, path):
     text_space.write("a.jsonl", ROWS)
-    text_space.recipe["sources"] = {"s": {"path": "."}}
+    text_space.recipe["sources"] = {"s": {"path": path}}
     assert text_space.build(outputs=["jsonl"]).build().ids() == IDS
 
 
@@ -186,6 +187,9 @@ def test_arguments_are_not_merged_across_rows(space):
         ("cut.jsonl.zst", zstd.compress(JSONL.encode())[:-2], "cut.jsonl.zst is damaged or cut short"),
         ("cut.jsonl.xz", lzma.compress(JSONL.encode())[:-9], "cut.jsonl.xz is damaged or cut short"),
         ("late.jsonl.zst", zstd.compress(JSONL.encode() * 60_000)[:-4], "late.jsonl.zst is damaged or cut short"),
+        ("zero.parquet", "", "zero.parquet is damaged or cut short"),
+        ("zero.jsonl.gz", "", "zero.jsonl.gz is damaged or cut short"),
+        ("two.json", json.dumps(ROWS, indent=1) * 2, "goes on after its list of rows"),
         ("cut.json", json.dumps(ROWS)[:-4], "cut.json is damaged or cut short"),
         ("cut.parquet", parquet(ROWS)[:-9], "cut.parquet is damaged or cut short"),
         ("quote.csv", 'text\n"a b\nc\n', "quote.csv, line 3"),
@@ -248,3 +252,49 @@ def test_sentences_are_sequences_and_an_example_is_still_a_document(text_space):
     assert text_space.build(bos=True).ids() == [[1, 10, 11, 12, 2], [1, 13, 2]]
     pair = IndexedDataset(str(text_space.published / "megatron/train"))
     assert (pair.sequence_lengths.tolist(), pair.document_indices.tolist()) == ([3, 2, 3], [0, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("question,answer,type\nq,a,x\nq,a,text\nq,a,y\n", {"question": "q", "answer": "a", "type": "x"}),
+        ("sentence\na\nb\nContent\n", {"sentence": "a"}),
+        (",body\n0,a\n1,input\n2,c\n", {"": "0", "body": "a"}),
+    ],
+)
+def test_a_row_of_data_is_never_taken_for_the_header(text_space, content, first):
+    rows = rows_of(text_space.write("a.csv", content))
+    assert (rows[0], len(rows)) == (first, 3)
+
+
+def test_quotes_that_swallow_rows_are_warned_of_and_can_be_text(text_space, caplog):
+    path = text_space.write("a.tsv", 'id\ttext\n1\t"a\n2\tb"\n')
+    assert (len(rows_of(path)), len(rows_of(path, quotes=False))) == (1, 2)
+    assert "`quotes: false`" in caplog.text
+
+
+def test_nothing_after_the_first_list_is_dropped_silently(text_space):
+    with pytest.raises(UserError, match="goes on after"):
+        rows_of(text_space.write("a.json", [{"data": ROWS}] * 2), field="data")
+
+
+def test_an_arrow_stream_without_its_end_is_warned_of(text_space, caplog):
+    rows_of(text_space.write("whole.arrow", arrow(pa.ipc.new_stream)))
+    assert not caplog.text
+    rows_of(text_space.write("cut.arrow", arrow(pa.ipc.new_stream)[:-8]))
+    assert "cut.arrow has no end-of-stream mark" in caplog.text
+
+
+def test_data_with_a_name_like_a_side_file_is_read(text_space):
+    for name, row in zip(("__2024/x.jsonl", "notice.jsonl", "state.json"), ROWS, strict=True):
+        text_space.write(f"in/{name}", [row])
+    text_space.recipe["sources"] = {"s": {"path": "in"}}
+    assert text_space.build().ids() == IDS
+
+
+def test_tokenized_rows_are_not_changed(text_space):
+    text_space.allow_rejects()
+    late = [{"input_ids": [10, 2], "labels": [-100, 2]}, {"input_ids": [10, 2, 11, 2], "seq_lengths": [2, 2]}]
+    text_space.source("s", [{"input_ids": [10, 2]}] * 100 + late)
+    assert text_space.build(bos=True).ids() == [[10, 2]] * 100
+    assert text_space.rejected == [(101, "bad_field"), (102, "bad_field")]

@@ -39,6 +39,8 @@ def to_conversation(row: Any, options: ChatOptions) -> Conversation:
     for column in sorted(_MEDIA_COLUMNS & row.keys()):
         if row[column]:
             raise RowRejected("multimodal", f"the row has `{column}`; only text is supported")
+    if "label" in row and str(row["label"]).lower() == "false":
+        raise RowRejected("marked_bad", "`label` is false, which marks a bad answer")
     name = _detect(row, options)
     if name is None or not DIALECTS[name].matches(row, options):
         if name is None and is_preference_pair(row):

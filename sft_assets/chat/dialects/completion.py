@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from sft_assets.chat.conversation import Conversation, Message
 from sft_assets.chat.dialects.fields import Row, as_text
-from sft_assets.chat.dialects.messages import read_messages, with_context
+from sft_assets.chat.dialects.messages import read_history, read_messages, with_context
 from sft_assets.errors import RowRejected
 from sft_assets.recipe.model import ChatOptions, Role
 
@@ -23,15 +23,14 @@ def _columns(row: Row, options: ChatOptions) -> tuple[str, str] | None:
 
 
 def read(row: Row, options: ChatOptions) -> Conversation:
-    if row.get("label") is False or (isinstance(row.get("label"), str) and row["label"].lower() == "false"):
-        raise RowRejected("marked_bad", "`label` is false, which marks a bad answer")
     prompt, completion = (row[column] for column in _columns(row, options) or ())
-    context = [replace(message, trainable=False) for message in _messages(prompt, "user", options)]
+    history = [] if "history" in (options.prompt or "").lower() else read_history(row, options)
+    context = [replace(message, trainable=False) for message in history + _messages(prompt, "user", options)]
     conversation = with_context(context + _messages(completion, "assistant", options), row)
     if options.as_chat or isinstance(prompt, list) or isinstance(completion, list):
         return conversation
     if len(conversation.messages) > 2 or conversation.tools:
-        raise RowRejected("dropped_message", "a system prompt or tools need a template: set `as_chat: true`")
+        raise RowRejected("dropped_message", "a system prompt, a history or tools need a template: set `as_chat: true`")
     return replace(conversation, templated=False)
 
 

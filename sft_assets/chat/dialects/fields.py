@@ -37,7 +37,7 @@ def as_text(value: Any, what: str) -> str:
     """A string; or nothing, or a number, which a spreadsheet may have made of one."""
     if isinstance(value, str):
         return value
-    if value is None:
+    if value is None or value != value:  # pandas writes a missing value as NaN
         return ""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from sft_assets.chat.conversation import Conversation, Message
-from sft_assets.chat.dialects.fields import Row, as_text, first_present, from_json
+from sft_assets.chat.dialects.fields import Row, as_text, from_json
 from sft_assets.chat.dialects.tools import read_tools
 from sft_assets.chat.dialects.turns import is_turn, read_turn
 from sft_assets.errors import RowRejected
@@ -25,7 +25,7 @@ def find_column(row: Row, options: ChatOptions) -> str | None:
     for column in _USUAL_COLUMNS:
         if _is_list(row.get(column)):
             return column
-    if "instruction" in row:
+    if "instruction" in row or "completion" in row or "output" in row:  # any turns are their history
         return None
     lists = [key for key, value in row.items() if isinstance(value, list) and value and is_turn(value[0], options)]
     return lists[0] if len(lists) == 1 and lists[0] not in _PARTS else None
@@ -37,7 +37,27 @@ def _is_list(value: Any) -> bool:
 
 def read(row: Row, options: ChatOptions) -> Conversation:
     column = str(find_column(row, options))
-    return with_context(read_messages(from_json(row[column], f"`{column}`"), options), row)
+    messages = read_messages(from_json(row[column], f"`{column}`"), options)
+    if messages and messages[-1].role != "assistant":
+        if row.get("chosen") and row.get("rejected"):
+            raise RowRejected("preference_pair", "`chosen`/`rejected` pairs are not supported")
+        if answer := next((key for key in ("response", "completion", "output", "answer") if row.get(key)), None):
+            raise RowRejected(
+                "unknown_shape", f"the answer is apart. Set `prompt: {column}` and `completion: {answer}`."
+            )
+    return with_context(messages, row)
+
+
+def read_history(row: Row, options: ChatOptions) -> list[Message]:
+    """The turns that come before a prompt: messages, or pairs of a question and its answer."""
+    history = from_json(row.get("history") or None, "`history`") or []
+    if not isinstance(history, list):
+        raise RowRejected("bad_field", f"`history` should be a list, not {history!r:.60}")
+    pairs = [
+        {"user": entry[0], "assistant": entry[1]} if isinstance(entry, list) and len(entry) == 2 else entry
+        for entry in history
+    ]
+    return read_messages(pairs, options)
 
 
 def read_messages(turns: list[Any], options: ChatOptions) -> list[Message]:
@@ -51,8 +71,10 @@ def with_context(messages: list[Message], row: Row) -> Conversation:
     arguments = from_json(row.get("chat_template_kwargs"), "`chat_template_kwargs`") or {}
     if not isinstance(arguments, dict):
         raise RowRejected("bad_field", f"`chat_template_kwargs` should be an object, not {arguments!r:.60}")
+    if isinstance(documents := row.get("documents"), list) and documents and isinstance(documents[0], dict):
+        arguments = {**arguments, "documents": documents}
     tools = read_tools(row.get("tools") or row.get("functions") or _tools_in_metadata(row))
-    if system := _system_prompt(first_present(row, "system", "system_prompt")):
+    if system := _system_prompt(row.get("system") or row.get("system_prompt")):
         if not messages or messages[0].role != "system":
             messages = [Message("system", system), *messages]
         elif messages[0].content != system:

@@ -11,8 +11,9 @@ from sft_assets.chat.conversation import ToolCall
 from sft_assets.chat.dialects.fields import first_present, from_json
 from sft_assets.errors import RowRejected
 
+_CALL_KEYS = {"id", "index", "type", "function", "name"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 # A call's name at the start of a line, or an argument's name: neither need be a Python identifier.
 _NAME = re.compile(rf"{_STRING}|^[ \t]*([^\s()'\"]++)(?=\()|(?<=[(,])\s*+([\w$.-]++)(?=\s*=)", re.MULTILINE | re.DOTALL)
 
@@ -42,6 +43,10 @@ def _read_call(value: Any) -> ToolCall:
     if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"].strip():
         raise RowRejected("bad_tool_call", f"a tool call needs a name: {call!r:.80}")
     arguments = first_present(function, "arguments", "parameters", "input", "args")
+    if arguments is None and (
+        strays := {key for key in (*call, *function) if call.get(key) or function.get(key)} - _CALL_KEYS
+    ):
+        raise RowRejected("bad_tool_call", f"a tool call has no `arguments`, but has `{min(strays)}`")
     if not isinstance(arguments, dict | str | None):
         raise RowRejected("bad_tool_call", f"arguments should be an object, not {arguments!r:.60}")
     envelope = call if "function" in call else {"id": call["id"]} if call.get("id") else {}

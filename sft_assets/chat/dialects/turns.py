@@ -9,6 +9,7 @@ from sft_assets.chat.dialects.tools import read_calls
 from sft_assets.errors import RowRejected
 from sft_assets.recipe.model import ChatOptions, Role
 
+_NO_OPTIONS = ChatOptions()
 _CALLERS = ("function_call", "tool_call")
 ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -41,7 +42,16 @@ def read_turn(entry: Any, number: int, options: ChatOptions) -> list[Message]:
     if name is None:
         # {"user": "...", "bot": "..."}: the keys are the speakers.
         if speakers := _speakers(turn, options):
-            return [Message(role, as_text(turn[key], f"`{key}` in message {number}")) for role, key in speakers]
+            of_answer = {key: turn[key] for key in ("weight", "loss", *_REASONING) if key in turn}
+            entries = [
+                (role, key, {"content": turn[key], **(of_answer if role == "assistant" else {})})
+                for role, key in speakers
+            ]
+            return [
+                message
+                for role, key, own in entries
+                for message in _read_message(own, role, key, f"message {number}", _NO_OPTIONS)
+            ]
         raise RowRejected("bad_message", f"message {number} has no role. Name its key with `role_field`.")
     role = _role(name, options)
     if role is None:
@@ -50,7 +60,7 @@ def read_turn(entry: Any, number: int, options: ChatOptions) -> list[Message]:
 
 
 def _read_message(turn: Row, role: Role, name: str, where: str, options: ChatOptions) -> list[Message]:
-    content_keys = [options.content_field.lower()] if options.content_field else ["content", "value", "text"]
+    content_keys = [options.content_field.lower()] if options.content_field else ["content", "value", "text", "refusal"]
     content = first_present(turn, *content_keys)
     calls = read_calls(turn.get("tool_calls") or turn.get("function_call"))
     reasoning = as_text(next((turn[key] for key in _REASONING if turn.get(key)), None), f"the reasoning of {where}")
@@ -114,11 +124,14 @@ def _read_blocks(blocks: list[Any], where: str) -> tuple[str, str, list[Any], li
 
 def _are_blocks(content: Any) -> TypeGuard[list[Any]]:
     """Tells content parts from a tool's result that happens to be a list."""
-    kinds = ("text", "image", "image_url", "audio", "input_audio", "video")
+    kinds = ("image", "image_url", "audio", "input_audio", "video")
     return (
         isinstance(content, list)
         and bool(content)
-        and all(isinstance(part, dict) and part.get("type") in kinds for part in content)
+        and all(
+            isinstance(part, dict) and (part.get("type") in kinds or (part.get("type") == "text" and "text" in part))
+            for part in content
+        )
     )
 
 

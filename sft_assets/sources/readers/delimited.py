@@ -6,7 +6,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from sft_assets.errors import RowRejected, UserError
@@ -120,13 +120,12 @@ def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
         return delimiter, spec.header_line or next(
             (line for line, cells in tables[delimiter][:2] if is_named(cells)), table[0][0] if table else 1
         )
-    # A title is narrower than the table, so the header is never below the first full line.
-    headers = (
-        line
-        for line, cells in table
-        if sum(map(bool, cells)) >= max(width - 1, 2) or (len(cells) > 1 and is_named(cells))
-    )
-    return delimiter, spec.header_line or next(headers, 1)
+    # The header is the first full line, so that no row is taken for it; unless a gap and a sure header follow.
+    for (line, cells), (next_line, next_cells) in pairwise([*table, (0, [])]):
+        is_full = len(cells) >= width and (bool(cells[width - 1]) or sum(map(bool, cells)) > 1)
+        if (len(cells) > 1 and is_named(cells)) or (is_full and not (next_line > line + 1 and is_named(next_cells))):
+            return delimiter, spec.header_line or line
+    return delimiter, spec.header_line or 1
 
 
 def _first_records(head: str, delimiter: str, header_line: int | None) -> list[tuple[int, list[str]]]:

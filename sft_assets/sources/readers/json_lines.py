@@ -16,6 +16,7 @@ from sft_assets.sources.readers.lines import Block, ByteRange, cut_lines
 from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import MAX_NESTING, Blank, Unit, bad_encoding, too_large
 
+_CONTAINERS = frozenset({dict, list})
 _decode = msgspec.json.Decoder().decode
 
 
@@ -77,16 +78,17 @@ def _parse_leniently(data: bytes, complaint: str) -> Any:
     return row
 
 
-def _nests_deeper(value: Any, levels: int) -> bool:
-    kind = type(value)
-    if kind is not dict and kind is not list:
-        return False
-    if levels == 0:
-        return True
-    for item in value.values() if kind is dict else value:
-        if type(item) is not str and _nests_deeper(item, levels - 1):
-            return True
-    return False
+def _nests_deeper(row: Any, levels: int) -> bool:
+    level = [row] if type(row) in _CONTAINERS else []
+    while level and levels:
+        level = [
+            item
+            for outer in level
+            for item in (outer.values() if type(outer) is dict else outer)
+            if type(item) in _CONTAINERS
+        ]
+        levels -= 1
+    return bool(level)
 
 
 def _too_deep() -> RowRejected:
