@@ -1,6 +1,8 @@
 """The terminal. Nothing that comes from data is read as markup or as an escape sequence."""
 
+import io
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +15,9 @@ from rich.text import Text
 from sft_assets.quality.charts import short
 from sft_assets.tokenizer.passages import COLOURS, Passage, marked_lines, printable
 
+for stream in (sys.stdout, sys.stderr):
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")  # an ASCII locale must not crash a summary
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 

@@ -47,7 +47,9 @@ class Stream:
         """The first megabyte or so, for telling the format."""
         if self._head is None:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
-            if b"\n" not in self._head and b"\r" in self._head[:-1]:  # the classic Mac's line ends
+            if b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(
+                b"\n"
+            ):  # the classic Mac's line ends
                 self.is_verbatim = False
                 self._head = self._head.replace(b"\r", b"\n")
                 self._blocks = (block.replace(b"\r", b"\n") for block in self._blocks)

@@ -39,7 +39,7 @@ def fastokens(definition: str) -> Engine:
 
 
 def _with_digits_folded(definition: str) -> str:
-    """SmolLM2 and StarCoder split off each digit, and then split as GPT-2 does. One pattern does both, thrice as fast."""
+    """SmolLM2 splits off each digit, and then splits as GPT-2 does. One pattern does both, three times as fast."""
     if '"Digits"' not in definition:
         return definition
     tokenizer = json.loads(definition)

@@ -65,6 +65,11 @@ def test_preview_shows_what_is_trained_without_colour_and_writes_nothing(space):
     assert not space.root.exists()
 
 
+def test_an_ascii_terminal_does_not_crash_it(space):
+    space.source("s", [chat(U("Café?"), A("Oui"))])
+    assert "Caf??" in run_cli("preview", space.save(), env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, sft_assets.cli.main; print({'dagster', 'numpy', 'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

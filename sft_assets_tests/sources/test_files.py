@@ -76,6 +76,8 @@ FORMS = {
     "file.arrow": arrow(pa.ipc.new_file),
     "comma.csv": CSV,
     "semicolon.csv": CSV.replace(",", ";"),
+    "spaced.csv": CSV.replace(",", ", "),
+    "cr.csv": CSV.replace("\n", "\r").replace("a b", '"a\nb"'),
     "tab.tsv": CSV.replace(",", "\t"),
     "title.csv": "Export, May\n\n" + CSV,
     "excel.csv": ("sep=;\n" + CSV.replace(",", ";").replace("text", " TEXT") + ";\n")
@@ -147,6 +149,11 @@ def test_a_saved_dataset_is_read_a_split_at_a_time(text_space):
 def test_csv_cells_stay_as_typed(text_space):
     path = text_space.write("a.csv", 'id,text\r\n007,NA\r\n1.0,"two\r\nlines; ""quoted"""\r\n')
     assert rows_of(path) == [{"id": "007", "text": "NA"}, {"id": "1.0", "text": 'two\nlines; "quoted"'}]
+
+
+def test_a_space_after_the_delimiter_is_text_unless_the_header_has_it_too(text_space):
+    assert rows_of(text_space.write("a.csv", "id, text\n1, a\n")) == [{"id": "1", "text": "a"}]
+    assert rows_of(text_space.write("a.csv", "id,text\n1, a\n")) == [{"id": "1", "text": " a"}]
 
 
 def test_another_encoding_is_named_and_not_guessed(text_space):

@@ -43,6 +43,9 @@ def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int, war
             file,
             header_line,
         )
+    # A header typed as `a, b` says that the space belongs to the delimiter.
+    names = stream.head.decode(errors="replace").split("\n")[header_line - 1 :][:1]
+    spaced = any(0 < line.count(delimiter) == line.count(f"{delimiter} ") for line in names)
     crlf = stream.head.partition(b"\n")[0].endswith(b"\r")
     lines = (
         (line.replace(b"\r\n", b"\n") if crlf else line).decode(errors="surrogateescape")
@@ -53,6 +56,7 @@ def units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int, war
         islice(lines, header_line - 1, None),
         delimiter=delimiter,
         strict=True,
+        skipinitialspace=spaced,
         quoting=csv.QUOTE_MINIMAL if spec.quotes else csv.QUOTE_NONE,
     )
     items: list[Any] = []
