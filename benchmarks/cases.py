@@ -86,6 +86,7 @@ def chat(bench: Bench) -> None:
         lambda: bench.recipe(data, changed | {"seed": next(seeds)}, template),
     )
     idle = bench.ours("The same, nothing changed", data, bench.folder / "recipe.yaml", lambda: None)
+    bench.peer("Dagster alone, one empty asset", data, "dagster_start", bench.tokenizer, data.path)
     bench.conclude(
         f"Chat: {ours.rate / slow.rate:.1f} times the loop's rate. A new mix takes "
         f"{ours.rate / again.rate:.2f} of the first build's time, and no change {idle.measure.seconds:.1f} s."

@@ -101,5 +101,16 @@ def trl(tokenizer: str, file: str, out: str) -> None:
     prepared.remove_columns([name for name in columns if name in prepared.column_names]).to_parquet(out)
 
 
+def dagster_start(tokenizer: str, file: str, out: str) -> None:
+    """A run of one empty asset, on a new instance on disk."""
+    import dagster as dg
+
+    Path(out).mkdir()
+    Path(out, "dagster.yaml").write_text("telemetry: {enabled: false}")
+    dg.materialize([dg.asset(name="empty")(lambda: None)], instance=dg.DagsterInstance.from_config(out))
+
+
 if __name__ == "__main__":
-    {peer.__name__: peer for peer in (datatrove, gigatoken, transformers_loop, trl)}[sys.argv[1]](*sys.argv[2:])
+    {peer.__name__: peer for peer in (datatrove, gigatoken, transformers_loop, trl, dagster_start)}[sys.argv[1]](
+        *sys.argv[2:]
+    )
