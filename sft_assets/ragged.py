@@ -1,7 +1,8 @@
 """Rows of different lengths in one flat array: the shape that tokens have at every stage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 def offsets_of(lengths: ArrayLike) -> np.ndarray:
     """[3, 2] -> [0, 3, 5]"""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    lengths = np.asarray(lengths)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets[1:] = lengths
+    return np.cumsum(offsets, out=offsets)
 
 
 def positions_in(lengths: np.ndarray) -> np.ndarray:
@@ -50,6 +54,9 @@ class Ragged:
 
     def __getitem__(self, row: int) -> np.ndarray:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     @property
     def lengths(self) -> np.ndarray:

@@ -82,6 +82,7 @@ class ChatEncoder:
         return Example.from_segments(encoded.ids[0].astype(np.int32), apply_policy(encoded.segments)[0])
 
     def _encode_rows(self, rows: Sequence[Any]) -> EncodedRows:
+        """What a build calls. The underscore keeps it out of the public interface."""
         batch: list[LabelledText] = []
         literal: list[Encoded] = []
         conversations: list[Conversation] = []

@@ -16,7 +16,7 @@ _OURS = ("messages", "tools", "add_generation_prompt")
 
 @dataclass(frozen=True)
 class Notation:
-    """Templates disagree on how they want the same facts. `habits.py` finds out by trying."""
+    """Templates disagree on how they want the same facts. `notation.py` finds out by trying."""
 
     tool_role: str = "tool"
     knows_developer: bool = False

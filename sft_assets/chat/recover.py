@@ -8,7 +8,20 @@ from contextlib import suppress
 
 import numpy as np
 
-from sft_assets.chat.habits import learn_habits, learn_landmarks
+from sft_assets.chat.habits import Habits, learn_habits
+from sft_assets.chat.probe import (
+    ANSWER,
+    CALL,
+    EXCHANGE,
+    FOLLOW_UP,
+    FUNCTION,
+    QUESTION,
+    REASONED,
+    THOUGHT,
+    TWO_EXCHANGES,
+    Markers,
+    Probe,
+)
 from sft_assets.chat.template import Template
 from sft_assets.errors import UserError
 from sft_assets.ragged import offsets_of
@@ -41,7 +54,7 @@ class Segmenter:
             with suppress(UserError):  # ChatML's markers may still be found
                 template = Template(info.templates["default"], info.special_tokens)
                 habits = learn_habits(template, reference.special_pattern)
-                self._openers |= learn_landmarks(template, habits, reference.special_pattern)
+                self._openers |= _openers(Probe(template, habits.notation), habits, Markers(reference.special_pattern))
                 self._closers.add(habits.reasoning_end)
                 self.stops |= set(habits.stops)
         # Without spaces, which a SentencePiece token loses when it is decoded alone.
@@ -89,3 +102,18 @@ class Segmenter:
         if landmark in _OPENERS:  # a result, which some templates put in a user's turn
             return (opens, opens) if kind in (Kind.user, Kind.tool_result) else (kind, kind)
         return Kind.markup, opens
+
+
+def _openers(probe: Probe, habits: Habits, markers: Markers) -> dict[str, str]:
+    """The texts with which this template opens each kind of segment."""
+    between = probe.between(ANSWER, FOLLOW_UP, TWO_EXCHANGES) or ""
+    stop = next((stop for stop in habits.stops if stop in between), "")
+    header, user = habits.header.strip(), (between.partition(stop)[2] if stop else between).strip() or stop
+    found = [(header, "assistant"), (user, "user")]
+    for name, kind in (("system", "system"), ("developer", "system"), (habits.notation.tool_role, "tool_result")):
+        found.append((user.replace("user", name).replace("USER", name.upper()), kind))
+    found += [(ending, "markup") for ending in markers.first(probe.between(QUESTION, ANSWER, EXCHANGE))]
+    for word, messages, kind in ((THOUGHT, REASONED, "reasoning"), (FUNCTION, CALL, "tool_call")):
+        opening = (probe.between(QUESTION, word, messages) or "").rpartition(header or QUESTION)[2]
+        found += [(opener, kind) for opener in markers.first(opening.rpartition("</think>")[2])]
+    return {text: kind for text, kind in reversed(found) if text}  # the first meaning of a text wins

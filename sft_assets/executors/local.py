@@ -3,11 +3,13 @@
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
+from importlib.abc import MetaPathFinder
 
 # Unlike multiprocessing, loky neither forks Dagster's threads nor imports the caller's script again.
 import loky
@@ -58,19 +60,28 @@ class ProcessPool:
     def _started(self) -> loky.ProcessPoolExecutor:
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
-                self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_BUFFERS
+                self._workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_BUFFERS
             )
         return self._pool
 
 
-def _follow_parent(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and exit if it is killed."""
+class _WithoutPandas(MetaPathFinder):
+    """pyarrow imports pandas wherever it can, which takes a worker half a second and serves it nothing."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("pandas is hidden from the workers of sft-assets", name=name)
+
+
+def _prepare_worker(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and exits if that is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
+    sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # rows are many small containers, and make no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -19,7 +19,10 @@ _SPLIT_OF_NAME = {"train_dataset": "train", "validation_dataset": "val", "valida
 
 
 class Dataset:
-    """A sequence of `Example`s. It pickles as its path, so worker processes map the files themselves."""
+    """A sequence of `Example`s. It pickles as its path, so worker processes map the files themselves.
+
+    `_reader` and `_index` serve our own commands. The underscores keep them out of the public interface.
+    """
 
     def __init__(self, folder: Path, format: str, split: str, index_folder: Path | None) -> None:
         self.path, self.format, self.split = folder, format, split

@@ -106,14 +106,17 @@ class Split:
     def _slices(self, places: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
         """Views of the shards, with each document's BOS and EOS where the piece reaches them."""
         prefix, suffix = np.array(self.rules.prefix, np.int32), np.array(self.rules.suffix, np.int32)
-        slices = []
+        slices, frame = list[np.ndarray](), len(prefix) + len(suffix)
         for (shard, entry, start), length in zip(places.tolist(), lengths.tolist(), strict=True):
             ids = self._catalog.shard(shard).ids[entry]
-            for part in (prefix, ids, suffix) if self._catalog.entries[shard].is_framed else (ids,):
-                if length and start < len(part):
+            if not self._catalog.entries[shard].is_framed:
+                slices.append(ids[start : start + length])
+            elif length == len(ids) + frame:
+                slices += (prefix, ids, suffix)
+            else:
+                for part in (prefix, ids, suffix):
                     slices.append(part[start : start + length])
-                    length -= len(slices[-1])
-                start = max(start - len(part), 0)
+                    start, length = max(start - len(part), 0), length - len(slices[-1])
         return slices or [prefix[:0]]
 
 

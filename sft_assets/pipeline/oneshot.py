@@ -1,10 +1,9 @@
-"""The stages without the store's memory or a published folder, for callers that place the files themselves."""
+"""The stages for a caller that plans in its own way and places the files itself, as the replaced scripts do."""
 
 import shutil
 import signal
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,17 +50,11 @@ def write_checked(project: Project, name: str, plan: Plan, format: str, writer: 
 
 def move_into_place(moves: dict[Path, Path]) -> None:
     """Gets every file beside its target first, so that only renames remain, which no Ctrl-C comes between."""
-    with _drafts(list(moves.values())) as drafts:
-        for source, draft in zip(moves, drafts, strict=True):
-            shutil.move(source, draft)
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-
-
-@contextmanager
-def _drafts(targets: list[Path]) -> Iterator[list[Path]]:
-    with ExitStack() as stack:
-        yield [stack.enter_context(new_file(target)) for target in targets]
+    with ExitStack() as afterwards, ExitStack() as renames:
+        for source, target in moves.items():
+            shutil.move(source, renames.enter_context(new_file(target)))
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        afterwards.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
 
 
 @dataclass(frozen=True)

@@ -1,77 +1,21 @@
 """Every key of the recipe. Descriptions are in docs/recipe.md."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PositiveInt,
-    ValidatorFunctionWrapHandler,
-    field_validator,
     model_validator,
 )
 
-from sft_assets.errors import suggest
+from sft_assets.recipe.section import Length, Name, Section, Share, Strings, Weight, check_encoding, listed, not_empty
 
 BUILT_IN_TEMPLATES = ("chatml", "freqformer")
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _not_empty(values: tuple[str, ...]) -> tuple[str, ...]:
-    if not values:
-        raise ValueError("the list is empty.")
-    return values
-
-
-def _check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", name):
-        raise ValueError(f"`{name}` can't be a name: use up to 100 letters, digits, `_` and `-`.")
-    return name
-
-
-def _check_encoding(name: str) -> str:
-    try:
-        b"0000".decode(name, "ignore")
-    except LookupError:
-        raise ValueError(f"`{name}` is not an encoding. Try utf-8, utf-16, cp1252 or gb18030.") from None
-    return name
-
-
-Name = Annotated[str, AfterValidator(_check_name)]
-Strings = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
-Length = Annotated[int, Field(gt=0, le=2**28)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Role = Literal["system", "user", "assistant", "tool"]
 TrainedKind = Literal["assistant", "reasoning", "tool_call"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}")
-        return data
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _refuse_yes_for_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        result = validate(value)
-        if isinstance(value, bool) and not isinstance(result, bool):
-            raise ValueError(f"expected a number, not {str(value).lower()}.")
-        return result
 
 
 class TokenizerSpec(Section):
@@ -126,7 +70,7 @@ class FileOptions(Section):
     """How a file becomes rows. Each of these is detected unless it is given."""
 
     format: Literal["json", "jsonl", "parquet", "arrow", "csv", "text"] | None = None
-    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(check_encoding)] | None = None
     field: str | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quotes: bool = True
@@ -212,14 +156,14 @@ class Outputs(Section):
 
 
 class DatasetSpec(Section):
-    sources: Annotated[Strings, AfterValidator(_not_empty)]
-    outputs: Annotated[Outputs, BeforeValidator(_listed, json_schema_input_type=Outputs | list[str] | str)]
+    sources: Annotated[Strings, AfterValidator(not_empty)]
+    outputs: Annotated[Outputs, BeforeValidator(listed, json_schema_input_type=Outputs | list[str] | str)]
     max_length: Length | None = None
     overlong: Literal["turns", "truncate", "drop"] = "turns"
     train_on: Annotated[
         tuple[TrainedKind, ...],
-        BeforeValidator(_listed, json_schema_input_type=list[TrainedKind] | TrainedKind),
-        AfterValidator(_not_empty),
+        BeforeValidator(listed, json_schema_input_type=list[TrainedKind] | TrainedKind),
+        AfterValidator(not_empty),
     ] = (
         "assistant",
         "reasoning",

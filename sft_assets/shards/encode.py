@@ -75,7 +75,7 @@ class UnitEncoder:
             tokens,
             Ragged.concatenate(segments, SEGMENT),
             np.array(rows, np.uint32),
-            np.fromiter((content_hash(tokens[index]) for index in range(len(tokens))), np.uint64, len(tokens)),
+            np.fromiter(map(content_hash, tokens), np.uint64, len(tokens)),
             pa.array([(item.row, item.reason, item.detail) for item in rejections], REJECTED),
         )
         tally = Tally(

@@ -11,15 +11,19 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from sft_assets.errors import UserError
+from sft_assets.tokenizer.probe import PROBE_TEXTS
 
 
 class AutoTokenizerView(msgspec.Struct, frozen=True):
     saved: str | None  # tokenizer.json as its authors saved it
     rebuilt: str  # tokenizer.json as transformers runs it
+    probe_ids: list[list[int]]  # of `PROBE_TEXTS`, as transformers encodes them
+    added_tokens: list[dict[str, Any]]
     special_tokens: dict[str, str]
     templates: dict[str, str]
     commit: str | None
@@ -58,12 +62,17 @@ def _view(name: str, revision: str | None, trust_remote_code: bool) -> AutoToken
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
+    backend = tokenizer.backend_tokenizer
+    backend.no_truncation()
+    backend.no_padding()
     templates = tokenizer.chat_template or {}
     if isinstance(templates, str):
         templates = {"default": templates}
     return AutoTokenizerView(
         saved=Path(found).read_text("utf-8") if found else None,
-        rebuilt=tokenizer.backend_tokenizer.to_str(),
+        rebuilt=backend.to_str(),
+        probe_ids=[backend.encode(text, add_special_tokens=False).ids for text in PROBE_TEXTS],
+        added_tokens=[token.__getstate__() for _, token in sorted(backend.get_added_tokens_decoder().items())],
         special_tokens={key: token for key, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
         templates={key: templates[key] for key in ("default", "tool_use") if key in templates},
         commit=Path(found).parent.name if found and not Path(name).is_dir() else None,

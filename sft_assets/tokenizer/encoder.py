@@ -17,8 +17,8 @@ from sft_assets.tokenizer.reference import Reference
 from sft_assets.tokenizer.spelling import Spelling
 
 REFERENCE = "tokenizers"
-# The reference is about 100 times slower, so this much of it adds a tenth to the encoding time.
-AUDIT_SHARE = 0.001
+# The reference is about 100 times slower, so this much of it adds a twentieth to the encoding time.
+AUDIT_SHARE = 0.0004
 AUDIT_CHARACTERS = 1000
 
 
@@ -32,8 +32,6 @@ class TextEncoder:
         self.reference = Reference(tokenizer.definition)
         self._normalizes = self.reference.tokenizer.normalizer is not None
         self.engine_name, self._engine = self._choose_engine(tokenizer.definition)
-        self._is_special = np.zeros(self.info.vocab_size, bool)
-        self._is_special[list(self.reference.special_ids.values())] = True
 
     def encode(self, texts: list[str]) -> Ragged:
         """uint32 ids, with special tokens parsed and none added."""
@@ -52,7 +50,7 @@ class TextEncoder:
 
     def encode_aligned(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
         """Ids, and the character of the joined texts at which each token stops."""
-        starts = offsets_of([len(text) for text in texts])
+        starts = offsets_of(np.fromiter(map(len, texts), np.int64))
         if self._engine is None:
             pairs = [self.reference.encode_aligned(text) for text in texts]
             shifted = Ragged.from_rows([pair[1] + start for pair, start in zip(pairs, starts, strict=False)], np.int64)
@@ -73,7 +71,9 @@ class TextEncoder:
         return ids, stops.values
 
     def rows_with_special_ids(self, ids: Ragged) -> list[int]:
-        return list(ids.rows_at(np.flatnonzero(self._is_special.take(ids.values))).tolist())
+        special = list(self.reference.special_ids.values())
+        nearby = np.flatnonzero((ids.values >= min(special, default=1)) & (ids.values <= max(special, default=0)))
+        return list(ids.rows_at(nearby[np.isin(ids.values[nearby], special)]).tolist())
 
     def _risky(self, texts: list[str], ids: Ragged) -> list[int]:
         """The texts for which an engine's Unicode tables may give other ids than the reference's."""
@@ -105,7 +105,7 @@ class TextEncoder:
 
     def _audit(self, engine: Engine, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
         """Compare texts from all over the batch. Of a long text, compare an excerpt."""
-        budget = AUDIT_SHARE * sum(map(len, texts))
+        budget = AUDIT_SHARE * 4 * len(ids.values)  # in characters
         for index in np.random.default_rng(len(ids.values)).permutation(len(texts)).tolist():
             if index in skipped:
                 continue

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sft_assets.ragged import Ragged
+from sft_assets.ragged import Ragged, offsets_of
 
 # Texts to uint32 ids, with special tokens parsed and none added.
 Engine = Callable[[list[str]], Ragged]
@@ -18,12 +18,18 @@ def gigatoken(definition: str) -> Engine:
     import gigatoken
 
     tokenizer = gigatoken.Tokenizer.from_json(definition)
-    # Templates repeat their headers and footers endlessly.
-    encode_short = lru_cache(1024)(tokenizer.encode)
-    # One call a text: the batch call costs each worker most of a second to import `awkward`.
-    return lambda texts: Ragged.from_rows(
-        [encode_short(text) if len(text) < 32 else tokenizer.encode(text) for text in texts], np.uint32
-    )
+
+    @lru_cache(1024)
+    def encode_short(text: str) -> bytes:
+        """Templates repeat their headers and footers endlessly."""
+        return bytes(tokenizer.encode(text).tobytes())
+
+    def encode(texts: list[str]) -> Ragged:
+        # One call a text: the batch call costs each worker most of a second to import `awkward`.
+        rows = [encode_short(text) if len(text) < 32 else tokenizer.encode(text).tobytes() for text in texts]
+        return Ragged(np.frombuffer(b"".join(rows), np.uint32), offsets_of(np.fromiter(map(len, rows), np.int64)) // 4)
+
+    return encode
 
 
 def fastokens(definition: str) -> Engine:

@@ -98,14 +98,13 @@ def _chosen_template(spec: TokenizerSpec) -> str | None:
 
 
 def _choose_reference(spec: TokenizerSpec, view: AutoTokenizerView) -> tuple[Tokenizer, tuple[str, ...]]:
-    rebuilt = _load(view.rebuilt)
     if view.saved is None or spec.reference == "transformers":
-        return rebuilt, ()
+        return _load(view.rebuilt), ()
     saved = _load(view.saved)
     # tokenizer_config.json may add tokens that tokenizer.json lacks, or mark its tokens as special.
-    saved.add_tokens([token for _, token in sorted(rebuilt.get_added_tokens_decoder().items())])
-    for text in PROBE_TEXTS if spec.reference is None else ():
-        if saved.encode(text, add_special_tokens=False).ids != rebuilt.encode(text, add_special_tokens=False).ids:
+    saved.add_tokens([AddedToken(**token) for token in view.added_tokens])
+    for text, ids in zip(PROBE_TEXTS, view.probe_ids, strict=True):
+        if spec.reference is None and saved.encode(text, add_special_tokens=False).ids != ids:
             return saved, (
                 f"{spec.name}: AutoTokenizer and tokenizer.json give different ids, such as for {text[:40]!r}. "
                 "Using tokenizer.json. Set `tokenizer.reference` to `tokenizer.json` or `transformers` to choose.",

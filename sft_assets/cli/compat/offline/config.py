@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from sft_assets.errors import UserError
 from sft_assets.recipe.load import explain
-from sft_assets.recipe.model import Section, Share
+from sft_assets.recipe.section import Section, Share
 
 
 class Arguments(Section):

@@ -1,0 +1,68 @@
+"""What all sections of a recipe share: strictness about keys, and the types of values."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from sft_assets.errors import suggest
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def not_empty(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values:
+        raise ValueError("the list is empty.")
+    return values
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", name):
+        raise ValueError(f"`{name}` can't be a name: use up to 100 letters, digits, `_` and `-`.")
+    return name
+
+
+def check_encoding(name: str) -> str:
+    try:
+        b"0000".decode(name, "ignore")
+    except LookupError:
+        raise ValueError(f"`{name}` is not an encoding. Try utf-8, utf-16, cp1252 or gb18030.") from None
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Strings = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+Length = Annotated[int, Field(gt=0, le=2**28)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}")
+        return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_yes_for_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        result = validate(value)
+        if isinstance(value, bool) and not isinstance(result, bool):
+            raise ValueError(f"expected a number, not {str(value).lower()}.")
+        return result
