@@ -50,14 +50,11 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: in
 
 
 def show_passages(shown: Sequence[Passage], figures: str = "") -> None:
-    for label, passage, text in marked_lines(shown, figures):
+    for label, passage, text in marked_lines(shown, out.width, figures):
         colour = COLOURS[passage.segment.kind]
-        for line in Text(text).wrap(out, max(out.width - len(label), 20)):
-            out.print(
-                Text(label, colour) + Text(line.plain, f"bold {colour}" if passage.segment.trained else "dim"),
-                soft_wrap=True,
-            )
-            label = f"{label[0]:<{len(label) - 2}}│ "
+        out.print(
+            Text(label, colour) + Text(text, f"bold {colour}" if passage.segment.trained else "dim"), soft_wrap=True
+        )
 
 
 def size(count: float) -> str:

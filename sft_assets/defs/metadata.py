@@ -59,7 +59,7 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
         "megabytes_a_second_a_worker": round(tally.bytes / 1e6 / max(tally.seconds, 1e-6), 2),
         "rebuilt_because": rebuilt_because or "nothing changed, so the tokens were reused",
         "lengths": _picture("examples by length", length_chart(tally.lengths)),
-        "sample": _code("\n".join(label + text for label, _, text in marked_lines(index.sample)), "diff"),
+        "sample": _code("\n".join(label + text for label, _, text in marked_lines(index.sample, width=110)), "diff"),
     }
     if tally.rejected:
         firsts = ((reason, count, tally.first_rejections[reason]) for reason, count in tally.rejected.items())

@@ -20,6 +20,7 @@ REFERENCE = "tokenizers"
 # The reference is about 100 times slower, so this much of it adds a twentieth to the encoding time.
 AUDIT_SHARE = 0.0004
 AUDIT_CHARACTERS = 1000
+CACHED_TOKENS = 40_000_000  # about 150 MB
 
 
 class EngineMismatch(Exception):
@@ -31,6 +32,7 @@ class TextEncoder:
         self.info = tokenizer.info
         self.reference = Reference(tokenizer.definition)
         self._normalizes = self.reference.tokenizer.normalizer is not None
+        self._definition, self._cached = tokenizer.definition, 0
         self.engine_name, self._engine = self._choose_engine(tokenizer.definition)
 
     def encode(self, texts: list[str]) -> Ragged:
@@ -46,6 +48,7 @@ class TextEncoder:
         except BaseException as error:  # a Rust panic is no Exception
             name, self.engine_name, self._engine = self.engine_name, REFERENCE, None
             raise EngineMismatch(f"{name} failed its audit ({error}); the reference took over") from None
+        self._bound_cache(len(ids.values), sum(map(len, texts)))
         return ids.replace({index: self.reference.encode(texts[index]) for index in risky})
 
     def encode_aligned(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
@@ -74,6 +77,13 @@ class TextEncoder:
         special = list(self.reference.special_ids.values())
         nearby = np.flatnonzero((ids.values >= min(special, default=1)) & (ids.values <= max(special, default=0)))
         return list(ids.rows_at(nearby[np.isin(ids.values[nearby], special)]).tolist())
+
+    def _bound_cache(self, tokens: int, characters: int) -> None:
+        """Engines cache every word for ever. Without spaces, as in Chinese, nearly every clause is a new word."""
+        self._cached += tokens if 2 * tokens > characters else tokens // 20
+        if self._cached > CACHED_TOKENS:
+            self._cached, self._engine = 0, None
+            self._engine = ENGINES[self.engine_name](self._definition)
 
     def _risky(self, texts: list[str], ids: Ragged) -> list[int]:
         """The texts for which an engine's Unicode tables may give other ids than the reference's."""

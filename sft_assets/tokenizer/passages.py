@@ -1,6 +1,7 @@
 """An example as text, segment by segment, for people to look at."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,15 +58,18 @@ def shorten(text: str, most_characters: int | None) -> str:
     return f"{text[: most_characters * 3 // 4]} […] {text[-most_characters // 4 :]}"
 
 
-def marked_lines(shown: Sequence[Passage], figures: str = "") -> list[tuple[str, Passage, str]]:
-    """A line for each line of text, behind a label with `+` if it is trained: plain to see without colour."""
+def marked_lines(shown: Sequence[Passage], width: int, figures: str = "") -> list[tuple[str, Passage, str]]:
+    """Wrapped lines of text, each behind a label with `+` if it is trained: plain to see without colour."""
     lines = []
     for passage in shown:
+        name = f"{passage.segment.kind:<11}{figures}"
         texts = printable(passage.text).replace("\n", "↵\n").removesuffix("\n").split("\n")
-        for number, text in enumerate(texts):
-            name = f"{passage.segment.kind:<11}{figures}"
-            label = f"{'+' if passage.segment.trained else ' '} {' ' * len(name) if number else name} │ "
-            lines.append((label, passage, text))
+        room = max(width - len(name) - 5, 20)
+        wrapped = (part for text in texts for part in textwrap.wrap(text, room, drop_whitespace=False) or [""])
+        for number, text in enumerate(wrapped):
+            lines.append(
+                (f"{'+' if passage.segment.trained else ' '} {' ' * len(name) if number else name} │ ", passage, text)
+            )
     return lines
 
 

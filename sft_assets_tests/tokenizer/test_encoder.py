@@ -88,3 +88,15 @@ def test_an_engine_that_fails_the_probe_is_never_used(bpe, monkeypatch):
 
     monkeypatch.setattr("sft_assets.tokenizer.encoder.ENGINES", {"bad": without_tabs, "good": engines.fastokens})
     assert TextEncoder(frozen(bpe)).engine_name == "good"
+
+
+def test_an_engine_is_loaded_afresh_before_its_cache_grows_without_bound(bpe, monkeypatch):
+    loads = []
+    monkeypatch.setattr(
+        "sft_assets.tokenizer.encoder.ENGINES", {"counted": lambda text: loads.append(1) or engines.fastokens(text)}
+    )
+    monkeypatch.setattr("sft_assets.tokenizer.encoder.CACHED_TOKENS", 500)
+    encoder, text = TextEncoder(frozen(bpe)), "龘" * 100  # 300 tokens
+    expected = Tokenizer.from_file(str(bpe / "tokenizer.json")).encode(text).ids
+    assert [encoder.encode([text])[0].tolist() for _ in range(4)] == [expected] * 4
+    assert len(loads) == 3
