@@ -18,9 +18,9 @@ REASONING_STRIPPED = "reasoning_stripped"
 UNTERMINATED = "unterminated"
 _DROPPED = {
     "message": "text of message {number} ({role})",
-    "tools": "the tool list",
+    "tools": "the tool list. Use one that has tools, such as `chatml`.",
     "documents": "the row's `documents`",
-    "tool_call": "a tool call of message {number}",
+    "tool_call": "a tool call of message {number}. Use one that has tools, such as `chatml`.",
     "reasoning": "the reasoning of message {number}. Use one that keeps it, or try `reasoning: inline` or `drop`.",
 }
 

@@ -95,7 +95,7 @@ def _explain(error: BaseException) -> str:
         cause = cause.__cause__
     if "trust_remote_code" in str(error):
         return "It needs its own code to be run. If you trust it, set `tokenizer.trust_remote_code: true`."
-    return " ".join(str(error).split())[:500]
+    return "Check the name. transformers says: " + " ".join(str(error).split())[:500]
 
 
 if __name__ == "__main__":
