@@ -19,6 +19,7 @@ else:
 BLOCK_BYTES = 1 << 20
 # Text packs about five to one. Past both of these figures, an archive is a bomb.
 MAX_EXPANSION, EXPANSION_GRACE = 500, 256 << 20
+_READ_AHEAD = 128 << 10  # the most that a codec has read and not yet unpacked
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -47,9 +48,8 @@ class Stream:
         """The first megabyte or so, for telling the format."""
         if self._head is None:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
-            if b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(
-                b"\n"
-            ):  # the classic Mac's line ends
+            is_classic_mac = b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(b"\n")
+            if is_classic_mac:
                 self.is_verbatim = False
                 self._head = self._head.replace(b"\r", b"\n")
                 self._blocks = (block.replace(b"\r", b"\n") for block in self._blocks)
@@ -64,14 +64,20 @@ class Stream:
         return round(text_bytes * self._source.tell() / max(self._total, 1))
 
     def _unpacked(self, block: bytes) -> Iterator[bytes]:
+        """What unpacks too well is held back, so that no time goes into parsing a bomb."""
+        held = []
         while block:
+            held.append(block)
             self._total += len(block)
-            if self._total > EXPANSION_GRACE and self._total > MAX_EXPANSION * self._source.tell():
+            if self._total > max(EXPANSION_GRACE, MAX_EXPANSION * self._source.tell()):
                 raise UserError(
                     f"{self._file} unpacks to over {MAX_EXPANSION} times its size, which no real data does."
                 )
-            yield block
+            if self._total <= MAX_EXPANSION * (self._source.tell() - _READ_AHEAD):
+                yield from held
+                held.clear()
             block = self.content.read(BLOCK_BYTES)
+        yield from held
 
 
 def _decompressed(file: DataFile, source: BinaryIO) -> Any:

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sft_assets.errors import UserError
+from sft_assets.sources.readers import json_lines
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.workspace import Workspace, lines
@@ -80,7 +81,16 @@ def test_an_archive_that_unpacks_to_something_huge_is_refused_in_little_memory(t
         text_space.build()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 150e6
+    assert peak < 350e6
+
+
+@pytest.mark.parametrize("compress", [zstd.compress, gzip.compress])
+@pytest.mark.parametrize("filling", [b"\n", b'{"text": "a"}\n'])
+def test_no_row_of_a_bomb_is_parsed(text_space, monkeypatch, compress, filling):
+    monkeypatch.setattr(json_lines, "parse_row", lambda data: pytest.fail("a row was parsed"))
+    text_space.source("s", compress(filling * ((1 << 24) // len(filling))) * 100, "bomb.jsonl")
+    with pytest.raises(UserError, match="unpacks to over 500 times"):
+        text_space.build()
 
 
 CLEAN = lines(numbered_chats(30)).encode()

@@ -52,7 +52,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
                 if (limit := limit - (item is not Blank)) == 0:
                     yield ParsedRows(items, size)
                     return
-        if size >= limits.UNIT_BYTES // 8:
+        if size >= limits.UNIT_BYTES // 8 or len(items) * limits.ROW_OVERHEAD >= limits.UNIT_BYTES:
             yield ParsedRows(items, size)
             items, size = [], 0
     if items:
