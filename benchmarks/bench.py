@@ -1,4 +1,4 @@
-"""What the benchmarks share: corpora on disk, a way to run us and a peer, and a table."""
+"""What the benchmarks share: corpora on disk, and a way to run us and a peer."""
 
 import shutil
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import yaml
@@ -29,11 +30,19 @@ class Data:
 @dataclass(frozen=True)
 class Result:
     data: Data
-    measure: Measure
+    runs: list[Measure] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return median(run.seconds for run in self.runs)
+
+    @property
+    def peak_bytes(self) -> float:
+        return median(run.peak_bytes for run in self.runs)
 
     @property
     def rate(self) -> float:
-        return self.data.megabytes / self.measure.seconds
+        return self.data.megabytes / self.seconds
 
 
 @dataclass
@@ -42,6 +51,7 @@ class Bench:
     scale: float
     runs: int
     own_text: Path | None
+    results: dict[str, Result] = field(default_factory=dict)
     conclusions: list[str] = field(default_factory=list)
 
     @cached_property
@@ -89,32 +99,23 @@ class Bench:
     def clear(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
         shutil.rmtree(self.folder / "peer", ignore_errors=True)
-        (self.folder / "peer").mkdir()
 
-    def ours(
-        self, title: str, data: Data, recipe: Path, before: Callable[[], object] | None = None, runs: int | None = None
-    ) -> Result:
-        """By default from nothing: the tokenizer is frozen and Dagster's storage is made inside the time."""
-        command = [sys.executable, "-m", "sft_assets", "build", recipe]
-        return self.report(title, Result(data, measure(command, runs or self.runs, before or self.clear)))
+    def ours(self, title: str, data: Data, recipe: Path, fresh: bool = True) -> Result:
+        """If `fresh`, the tokenizer is frozen and Dagster's storage is made inside the time."""
+        if fresh:
+            shutil.rmtree(self.root, ignore_errors=True)
+        return self._run(title, data, ["sft_assets", "build", recipe])
 
     def peer(self, title: str, data: Data, name: str, tokenizer: Path, source: Path) -> tuple[Result, Path]:
         out = self.folder / "peer" / "out"
+        shutil.rmtree(out.parent, ignore_errors=True)
+        out.parent.mkdir()
+        return self._run(title, data, ["benchmarks.peers", name, tokenizer, source, out]), out
 
-        def clear() -> None:
-            shutil.rmtree(out.parent, ignore_errors=True)
-            out.parent.mkdir()
-
-        command = [sys.executable, "-m", "benchmarks.peers", name, tokenizer, source, out]
-        return self.report(title, Result(data, measure(command, self.runs, clear))), out
-
-    def report(self, title: str, result: Result) -> Result:
-        data, own = result.data, result.measure
-        print(
-            f"| {title} | {data.megabytes:,.0f} | {data.distinct:.0%} | {own.seconds:.1f} | {result.rate:.1f} | "
-            f"{own.peak_bytes / 1e9:.2f} |",
-            flush=True,
-        )
+    def _run(self, title: str, data: Data, module: list[object]) -> Result:
+        """Adds a run to the title's row. A case repeats its tools in turn, so that all meet the same noise."""
+        result = self.results.setdefault(title, Result(data))
+        result.runs.append(measure([sys.executable, "-m", *module]))
         return result
 
     def conclude(self, line: str) -> None:

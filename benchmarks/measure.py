@@ -1,10 +1,10 @@
 """Time a command as a whole process, and watch the memory of all its processes."""
 
-import statistics
+import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,16 +17,9 @@ class Measure:
     peak_bytes: float  # summed over the processes, without mapped files
 
 
-def measure(command: Sequence[object], runs: int, before: Callable[[], object] = lambda: None) -> Measure:
-    """The medians."""
-    measures = []
-    for _ in range(runs):
-        before()
-        measures.append(_once([str(word) for word in command]))
-    return Measure(*(statistics.median(getattr(one, name) for one in measures) for name in ("seconds", "peak_bytes")))
-
-
-def _once(command: list[str]) -> Measure:
+def measure(words: Sequence[object]) -> Measure:
+    command = [str(word) for word in words]
+    os.sync()  # or this run would wait for the disk to take the last one's files
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=output, stderr=output)

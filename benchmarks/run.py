@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Result
 from benchmarks.cases import CASES
 from benchmarks.peers import CORES
 
@@ -25,11 +25,22 @@ def main() -> None:
     bench = Bench(flags.folder.absolute(), flags.scale, flags.runs, flags.text)
 
     print(f"{CORES} cores, median of {flags.runs} runs.\n")
-    print("| Work | MB | Distinct | Seconds | MB/s | Peak GB |\n|---|--:|--:|--:|--:|--:|")
+    print("| Work | MB | Distinct | Seconds | Range | MB/s | Peak GB |\n|---|--:|--:|--:|--:|--:|--:|")
     for name in flags.only:
         CASES[name](bench)
+        for title, result in bench.results.items():
+            print(_row(title, result), flush=True)
+        bench.results.clear()
     bench.clear()
     print("", *bench.conclusions, sep="\n")
+
+
+def _row(title: str, result: Result) -> str:
+    data, times = result.data, [run.seconds for run in result.runs]
+    return (
+        f"| {title} | {data.megabytes:,.0f} | {data.distinct:.0%} | {result.seconds:.1f} | "
+        f"{min(times):.1f}–{max(times):.1f} | {result.rate:.1f} | {result.peak_bytes / 1e9:.2f} |"
+    )
 
 
 if __name__ == "__main__":
