@@ -53,7 +53,7 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
+        return self.values[self.offsets.item(row) : self.offsets.item(row + 1)]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
@@ -69,7 +69,7 @@ class Ragged:
     def take(self, rows: np.ndarray) -> "Ragged":
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         picks = np.repeat(self.offsets[rows], lengths) + positions_in(lengths)
-        return Ragged(self.values[picks], offsets_of(lengths))
+        return Ragged(self.values.take(picks), offsets_of(lengths))
 
     def replace(self, rows: dict[int, np.ndarray]) -> "Ragged":
         if not rows:

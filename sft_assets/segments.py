@@ -54,7 +54,7 @@ def in_answer(segments: np.ndarray) -> np.ndarray:
 
 def apply_policy(rows: Ragged, train_on: Iterable[str] = DEFAULT_TRAIN_ON, last_turn_only: bool = False) -> Ragged:
     """The same segments, with `trained` true on just those that the loss covers."""
-    segments = rows.values.copy()
+    segments = rows.values.view(np.uint64).copy().view(SEGMENT)  # ten times as fast as copying by field
     kinds = [Kind[name] for name in train_on]
     answers = np.flatnonzero(in_answer(segments))
     # All of these are [answer segments]; `turn` numbers the answers of all rows, from 0.
@@ -74,11 +74,11 @@ def apply_policy(rows: Ragged, train_on: Iterable[str] = DEFAULT_TRAIN_ON, last_
 
 def clip(rows: Ragged, lengths: np.ndarray) -> Ragged:
     """The segments of the first `lengths[i]` tokens of each row."""
-    owner = owners_of(rows.lengths)
-    room = lengths[owner] - (stops_of(rows) - rows.values["length"])
-    segments = rows.values[room > 0]
-    segments["length"] = np.minimum(segments["length"], room[room > 0])
-    return Ragged(segments, np.searchsorted(owner[room > 0], np.arange(len(rows) + 1)))
+    room = np.repeat(lengths, rows.lengths) - (stops_of(rows) - rows.values["length"])
+    kept = np.flatnonzero(room > 0)
+    segments = rows.values.take(kept)
+    segments["length"] = np.minimum(segments["length"], room[kept])
+    return Ragged(segments, np.searchsorted(kept, rows.offsets))
 
 
 def stops_of(rows: Ragged) -> np.ndarray:

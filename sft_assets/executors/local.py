@@ -1,6 +1,7 @@
 """A pool of processes on this machine."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ from sft_assets.executors import Result, Task
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 # Left alone, glibc returns each large buffer to the system, and the next unit faults it in again.
 _KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+# loky takes growth for a leak and restarts the worker, but counts mapped files as growth.
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 
 def available_cpus() -> int:
@@ -52,6 +55,11 @@ class ProcessPool:
             self.close()
             raise
 
+    def start(self, module: str) -> None:
+        """Returns at once, while the workers start and import the module of their tasks."""
+        for _ in range(self._workers):
+            self._started().submit(_import, module)
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
@@ -59,10 +67,15 @@ class ProcessPool:
 
     def _started(self) -> loky.ProcessPoolExecutor:
         if self._pool is None:
+            environment = _ONE_THREAD | _KEEP_BUFFERS | _NO_RESTARTS
             self._pool = loky.ProcessPoolExecutor(
-                self._workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_BUFFERS
+                self._workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=environment
             )
         return self._pool
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 class _WithoutPandas(MetaPathFinder):

@@ -14,7 +14,7 @@ from sft_assets.mixing.index import ExampleIndex
 from sft_assets.mixing.plan import Batch, Split, cut_by_tokens
 from sft_assets.mixing.rules import Rules
 
-PART_TOKENS = 1 << 24
+PART_TOKENS = 1 << 23
 SHARD_TOKENS = 1 << 25
 
 

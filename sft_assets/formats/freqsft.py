@@ -137,8 +137,7 @@ class Reader(BaseReader):
         )
         # The padding is clean if the rows hold nothing more than the examples do.
         in_rows = sum(np.count_nonzero(ids[first : first + 64] != pad) for first in range(0, len(ids), 64))
-        if in_rows + np.count_nonzero(mask) != np.count_nonzero(own_ids.values != pad) + np.count_nonzero(
-            own_mask.values
-        ):
+        in_examples = np.count_nonzero(own_ids.values != pad) + np.count_nonzero(own_mask.values)
+        if in_rows + np.count_nonzero(mask) != in_examples:
             raise Damaged(f"{self._path}: an example from {start} to {stop - 1} has tokens or a mask in its padding.")
         return Batch(own_ids, own_mask.values)

@@ -40,13 +40,13 @@ def _tables(candidates: np.ndarray, catalog: Catalog, rules: Rules) -> Iterator[
             (int(lost["row"][i]), Fate(lost["fate"][i]).name, _detail(lost[i], originals[i], catalog, rules))
             for i in own
         ]
-        rejected = pa.concat_arrays([catalog.shard(number).rejected, pa.array(late, REJECTED)]).sort(by="row")
-        if len(rejected):
+        early = catalog.shard(number).rejected
+        if late or len(early):
+            rejected = pa.concat_arrays([early, pa.array(late, REJECTED)]).sort(by="row")
             source, file = (pa.repeat(text, len(rejected)) for text in catalog.files[entry.file])
             rows, reasons, details = rejected.flatten()
-            yield pa.table([source, file, pc.add(rows, entry.row_base), reasons, details], names=SCHEMA.names).cast(
-                SCHEMA
-            )
+            columns = [source, file, pc.add(rows, entry.row_base), reasons, details]
+            yield pa.table(columns, names=SCHEMA.names).cast(SCHEMA)
 
 
 def _originals(lost: np.ndarray, candidates: np.ndarray) -> np.ndarray:

@@ -36,9 +36,7 @@ def read_files(project: Project, name: str, plan: Plan, format: str, folder: Pat
     parts = []
     for split in map(plan.split, plan.record.splits):
         parts += parts_of(plan, split, cut_by_tokens(split.index.token_offsets, range(len(split)), base.PART_TOKENS))
-    return sum(
-        run_parts(project, f"Checking {name}", partial(_read_part, format, folder, uuid.uuid4()), parts), Reading()
-    )
+    return sum(run_parts(project, f"Checking {name}", partial(_read_part, format, folder), parts), Reading())
 
 
 def _mask_verdict(project: Project, output: Output, reading: Reading) -> Verdict:
@@ -57,9 +55,9 @@ def _mask_verdict(project: Project, output: Output, reading: Reading) -> Verdict
     return mask_ratio(output.name, reading.trained, reading.tokens, widest)
 
 
-def _read_part(format: str, folder: Path, occasion: uuid.UUID, part: Part) -> Reading:
+def _read_part(format: str, folder: Path, part: Part) -> Reading:
     try:
-        reader = _reader(format, folder, part.split, part.plan_folder, occasion)
+        reader = _reader(format, folder, part.split, part.plan_folder, part.occasion)
     except Damaged as error:
         return Reading(problem=str(error).rstrip("."))
     return read_back(reader, part.open_split(), part.examples)

@@ -3,6 +3,7 @@
 import logging
 
 from sft_assets.pipeline.project import Project
+from sft_assets.sources.raw import RawSource
 from sft_assets.storage.atomic import new_folder
 from sft_assets.storage.root import require_replaceable
 from sft_assets.tokenizer.freeze import freeze, inputs_fingerprint
@@ -23,6 +24,7 @@ def freeze_tokenizer(project: Project) -> TokenizerInfo:
             return info
         require_replaceable(project.root.tokenizer, RECORD)
         log.info("tokenizer: loading %s", project.recipe.tokenizer.name)
+        project.start_workers(sum(raw.size for raw in project.pinned.values() if isinstance(raw, RawSource)), "bytes")
         tokenizer = freeze(project.recipe.tokenizer)
         with new_folder(project.root.tokenizer, project.root.scratch) as folder:
             tokenizer.save(folder)

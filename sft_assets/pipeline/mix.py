@@ -31,6 +31,7 @@ def mix_dataset(project: Project, dataset: str) -> Plan:
         if plan := _stored_plan(project, dataset, key):
             return plan
         log.info("%s: planning the mix", dataset)
+        project.start_workers(sum(source.tally.tokens for source in planner.sources), "tokens")
         return write_plan(project, planner, key)
 
 

@@ -1,7 +1,9 @@
 """An output: a view of a plan in one format, stored by fingerprint, and the parts that workers take."""
 
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,19 +75,25 @@ class Part:
     number: int
     examples: range
     tokens: int
+    occasion: uuid.UUID  # what a worker opened for one part, it keeps for the others of the same occasion
 
     def open_split(self) -> Split:
-        plan = Plan.load(self.plan_folder, self.shard_folder)
-        if plan is None:
-            raise UserError(f"{self.plan_folder} is missing on a worker. All workers must share `root`.")
-        return plan.split(self.split)
+        return _open_split(self.plan_folder, self.shard_folder, self.split, self.occasion)
+
+
+@lru_cache(maxsize=1)
+def _open_split(plan_folder: Path, shard_folder: Path, split: str, occasion: uuid.UUID) -> Split:
+    if (plan := Plan.load(plan_folder, shard_folder)) is None:
+        raise UserError(f"{plan_folder} is missing on a worker. All workers must share `root`.")
+    return plan.split(split)
 
 
 def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[Part]:
-    offsets = split.index.token_offsets
+    offsets, occasion = split.index.token_offsets, uuid.uuid4()
+    sizes = (int(offsets[own.stop] - offsets[own.start]) for own in ranges)
     return [
-        Part(plan.folder, plan.shard_folder, split.name, number, own, int(offsets[own.stop] - offsets[own.start]))
-        for number, own in enumerate(ranges)
+        Part(plan.folder, plan.shard_folder, split.name, number, own, tokens, occasion)
+        for number, (own, tokens) in enumerate(zip(ranges, sizes, strict=True))
     ]
 
 

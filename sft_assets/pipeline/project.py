@@ -83,6 +83,11 @@ class Project:
         self._executor = self._executor or ProcessPool(workers)
         return self._executor
 
+    def start_workers(self, size: int, unit: str) -> None:
+        """For a stage that keeps one core busy, before one that needs them all."""
+        if isinstance(executor := self.executor_for(size, unit), ProcessPool):
+            executor.start("sft_assets.pipeline.run")
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Holds the root's lock, and explains a disk that refuses."""

@@ -58,7 +58,7 @@ def _mask_ratios(index: ExampleIndex) -> np.ndarray:
 def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict[str, Any]]:
     """The first example of each of the first few sources, and more if there are few sources."""
     dataset = Dataset(folder / manifest.formats[0], manifest.formats[0], "train", folder / "index")
-    reference = Reference((folder / "tokenizer" / "tokenizer.json").read_text("utf-8"))
+    reference = Reference.for_decoding((folder / "tokenizer" / "tokenizer.json").read_text("utf-8"))
     firsts: dict[str, int] = {}
     for number, file in enumerate(index.pieces["file"][index.starts["piece"][: min(len(index), 10_000)]].tolist()):
         firsts.setdefault(index.files[file][0], number)

@@ -25,7 +25,7 @@ from sft_assets.sources.units import Blank, NullsDropped
 from sft_assets.tokenizer.encoder import TextEncoder
 from sft_assets.tokenizer.passages import Passage, passages
 
-_BATCH_ROWS = 512
+_BATCH_ROWS = 2048
 
 
 @dataclass(frozen=True)

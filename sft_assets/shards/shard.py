@@ -52,7 +52,7 @@ class TokenShard:
             record = pa.ipc.open_file(source).get_batch(0)
 
         def array(name: str) -> np.ndarray:
-            return record[name].values.to_numpy()
+            return np.from_dlpack(record[name].values)  # `to_numpy` would import pandas
 
         return cls(
             Ragged(array("ids"), array("id_offsets")),

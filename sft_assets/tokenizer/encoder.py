@@ -75,7 +75,10 @@ class TextEncoder:
 
     def rows_with_special_ids(self, ids: Ragged) -> list[int]:
         special = list(self.reference.special_ids.values())
-        nearby = np.flatnonzero((ids.values >= min(special, default=1)) & (ids.values <= max(special, default=0)))
+        lowest, highest = min(special, default=1), max(special, default=0)
+        if ids.values.max(initial=0) < lowest or ids.values.min(initial=highest + 1) > highest:
+            return []
+        nearby = np.flatnonzero((ids.values >= lowest) & (ids.values <= highest))
         return list(ids.rows_at(nearby[np.isin(ids.values[nearby], special)]).tolist())
 
     def _bound_cache(self, tokens: int, characters: int) -> None:

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -17,17 +18,13 @@ _ASSIGNED = np.zeros(0x110000, bool)  # filled in as code points are met
 def gigatoken(definition: str) -> Engine:
     import gigatoken
 
-    tokenizer = gigatoken.Tokenizer.from_json(definition)
-
-    @lru_cache(1024)
-    def encode_short(text: str) -> bytes:
-        """Templates repeat their headers and footers endlessly."""
-        return bytes(tokenizer.encode(text).tobytes())
+    encode_one = gigatoken.Tokenizer.from_json(definition).backend.encode
+    encode_short = lru_cache(1024)(encode_one)  # templates repeat their headers and footers endlessly
 
     def encode(texts: list[str]) -> Ragged:
         # One call a text: the batch call costs each worker most of a second to import `awkward`.
-        rows = [encode_short(text) if len(text) < 32 else tokenizer.encode(text).tobytes() for text in texts]
-        return Ragged(np.frombuffer(b"".join(rows), np.uint32), offsets_of(np.fromiter(map(len, rows), np.int64)) // 4)
+        rows: list[Any] = [encode_short(text) if len(text) < 32 else encode_one(text) for text in texts]
+        return Ragged(np.frombuffer(b"".join(rows), np.uint32), offsets_of(np.fromiter(map(len, rows), np.int64)))
 
     return encode
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
@@ -22,6 +23,13 @@ class Reference:
         longest_first = sorted(self.special_ids, key=len, reverse=True)
         self.special_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._initials = {text[0] for text in self.special_ids}
+
+    @classmethod
+    def for_decoding(cls, definition: str) -> "Reference":
+        """Without its merges, which take most of the loading. It can't encode."""
+        sections = msgspec.json.decode(definition, type=dict[str, msgspec.Raw])
+        model = msgspec.json.decode(sections["model"], type=dict[str, msgspec.Raw])
+        return cls(msgspec.json.encode({**sections, "model": {**model, "merges": []}}).decode())
 
     def spells_special(self, text: str) -> bool:
         for initial in self._initials:
