@@ -85,7 +85,7 @@ class Project:
 
     def start_workers(self, size: int, unit: str) -> None:
         """For a stage that keeps one core busy, before one that needs them all."""
-        if isinstance(executor := self.executor_for(size, unit), ProcessPool):
+        if self.recipe.executor != "ray" and isinstance(executor := self.executor_for(size, unit), ProcessPool):
             executor.start("sft_assets.pipeline.run")
 
     @contextmanager

@@ -2,12 +2,13 @@ import random
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, models, normalizers
 
 from sft_assets.pipeline.unit_task import _unit_encoder, text_encoder
 from sft_assets.ragged import Ragged
 from sft_assets.tokenizer import engines
 from sft_assets.tokenizer.encoder import TextEncoder
+from sft_assets.tokenizer.reference import Reference
 from sft_assets_tests.support import tokenizers
 from sft_assets_tests.support.tokenizers import GPT2, OLMO, SMOL, frozen
 
@@ -100,3 +101,17 @@ def test_an_engine_is_loaded_afresh_before_its_cache_grows_without_bound(bpe, mo
     expected = Tokenizer.from_file(str(bpe / "tokenizer.json")).encode(text).ids
     assert [encoder.encode([text])[0].tolist() for _ in range(4)] == [expected] * 4
     assert len(loads) == 3
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")]),
+        models.WordPiece({"a": 0, "b": 1, "ab": 2}, unk_token="a"),
+        models.WordLevel({"a": 0, "b": 1, "ab": 2}, unk_token="a"),
+        models.Unigram([("a", -1.0), ("b", -1.0), ("ab", -1.0)], 0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_every_kind_of_model_decodes_without_its_merges(model):
+    assert Reference.for_decoding(Tokenizer(model).to_str()).decode(np.array([2, 0])) == "ab a"
