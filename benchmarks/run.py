@@ -37,9 +37,10 @@ def main() -> None:
 
 def _row(title: str, result: Result) -> str:
     data, times = result.data, [run.seconds for run in result.runs]
+    spread = f"{min(times):.1f}–{max(times):.1f}" if len(times) > 1 else "one run"
     return (
         f"| {title} | {data.megabytes:,.0f} | {data.distinct:.0%} | {result.seconds:.1f} | "
-        f"{min(times):.1f}–{max(times):.1f} | {result.rate:.1f} | {result.peak_bytes / 1e9:.2f} |"
+        f"{spread} | {result.rate:.1f} | {result.peak_bytes / 1e9:.2f} |"
     )
 
 
