@@ -33,7 +33,9 @@ def dagster_home(project: Project) -> Path:
     if not (home / "dagster.yaml").exists():
         with project.writing():
             home.mkdir(exist_ok=True)
-            (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+            (home / "dagster.yaml").write_text(
+                "telemetry: {enabled: false}\nnux: {enabled: false}  # the sign-up dialog\n"
+            )
     return home
 
 
