@@ -93,6 +93,8 @@ def _show_dataset(project: Project, manifest: Manifest) -> None:
     for name, split in manifest.splits.items():
         ratio = f", mask ratio {split.trained_tokens / split.tokens:.3f}" if manifest.masked else ""
         say(f"{name}: {split.examples:,} {'packs' if manifest.packed else 'examples'}, {split.tokens:,} tokens{ratio}")
+    if cut := sum(share.cut for share in manifest.mix.values()):
+        say(f"cut: {cut:,} shortened to max_length {manifest.settings['max_length']}", "yellow")
     if dropped := sum(share.dropped_tokens for share in manifest.mix.values()):
         say(f"left out: {dropped:,} tokens that did not fill a chunk")
     for reason, count, (first, *_) in first_rejections(manifest, project.root.published(manifest.dataset), 1)[

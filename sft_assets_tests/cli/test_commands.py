@@ -19,6 +19,12 @@ def test_init_then_build_then_nothing_to_do(tmp_path):
     assert "overwrites nothing" in run_cli("init", "demo", cwd=tmp_path).stderr
 
 
+def test_build_says_how_many_rows_it_cut(space):
+    space.source("s", [*numbered_chats(2), chat(U("Hi"), A("Hello."), U("More?"), A("Tea, " * 200))])
+    space.dataset["max_length"] = 128
+    assert "cut: 1 shortened to max_length 128\n" in run_cli("build", space.save()).stdout
+
+
 def test_build_takes_a_selection_and_shows_the_top_rejects(space):
     space.allow_rejects()
     for key in "abc":
