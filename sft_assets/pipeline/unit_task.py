@@ -12,7 +12,7 @@ from sft_assets.shards.encode import UnitEncoder
 from sft_assets.shards.index import ShardRecord
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import Unit, blaming
+from sft_assets.sources.units import Unit, blaming, out_of_memory
 from sft_assets.storage.atomic import save_record
 from sft_assets.storage.fingerprint import Seal
 from sft_assets.storage.root import Root
@@ -73,9 +73,7 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
     except UserError as error:
         return UnitResult(task.file_key, task.unit.size, error=str(error))
     except MemoryError:
-        return UnitResult(
-            task.file_key, task.unit.size, error=f"{task.file}: out of memory. Give it more, or use fewer `workers`."
-        )
+        return UnitResult(task.file_key, task.unit.size, error=str(out_of_memory(task.file)))
     root, name = task.encoding.root, shard_name(task.file_key, task.number)
     encoded.shard.save(root.shards / name)
     sample = encoder.show(encoded.shard, 0, 300)[:24] if task.number == 0 and encoded.tally.examples else []

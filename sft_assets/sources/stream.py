@@ -28,6 +28,11 @@ _BYTE_ORDER_MARKS = {
 }
 
 
+def refuse_bomb(file: DataFile, packed: int, unpacked: int) -> None:
+    if unpacked > max(EXPANSION_GRACE, MAX_EXPANSION * packed):
+        raise UserError(f"{file} unpacks to over {MAX_EXPANSION} times its size, which no real data does.")
+
+
 class Stream:
     def __init__(self, file: DataFile, source: BinaryIO, encoding: str | None) -> None:
         self._file, self._source = file, source
@@ -69,10 +74,7 @@ class Stream:
         while block:
             held.append(block)
             self._total += len(block)
-            if self._total > max(EXPANSION_GRACE, MAX_EXPANSION * self._source.tell()):
-                raise UserError(
-                    f"{self._file} unpacks to over {MAX_EXPANSION} times its size, which no real data does."
-                )
+            refuse_bomb(self._file, self._source.tell(), self._total)
             if self._total <= MAX_EXPANSION * (self._source.tell() - _READ_AHEAD):
                 yield from held
                 held.clear()

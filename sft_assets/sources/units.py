@@ -51,13 +51,19 @@ def bad_encoding(error: UnicodeDecodeError) -> RowRejected:
     return RowRejected("bad_encoding", f"byte 0x{byte:02X} is not UTF-8. Set the source's `encoding`, such as cp1252.")
 
 
+def out_of_memory(file: DataFile) -> UserError:
+    return UserError(f"{file}: out of memory. Give it more, or use fewer `workers`.")
+
+
 @contextmanager
 def blaming(file: DataFile) -> Iterator[None]:
     """Whatever goes wrong in reading a file fails its source, by the file's name."""
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError:
         raise
+    except MemoryError:
+        raise out_of_memory(file) from None
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"{file} can't be opened: {error.strerror or type(error).__name__}.") from None
     except UnicodeError as error:

@@ -4,14 +4,19 @@ import gzip
 import json
 import tempfile
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import feather
 
 from sft_assets.errors import UserError
-from sft_assets.sources.readers import json_lines
+from sft_assets.sources import stream
+from sft_assets.sources.readers import columnar, json_lines
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.workspace import Workspace, lines
@@ -90,6 +95,44 @@ def test_no_row_of_a_bomb_is_parsed(text_space, monkeypatch, compress, filling):
     monkeypatch.setattr(json_lines, "parse_row", lambda data: pytest.fail("a row was parsed"))
     text_space.source("s", compress(filling * ((1 << 24) // len(filling))) * 100, "bomb.jsonl")
     with pytest.raises(UserError, match="unpacks to over 500 times"):
+        text_space.build()
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("plain.parquet", partial(pq.write_table, use_dictionary=False)),
+        ("dictionary.parquet", pq.write_table),
+        ("table.arrow", feather.write_feather),
+    ],
+)
+def test_a_table_that_unpacks_to_something_huge_is_refused(text_space, monkeypatch, name, write):
+    monkeypatch.setattr(stream, "EXPANSION_GRACE", 1 << 20)
+    write(pa.table({"text": ["a " * 50_000] * 200}), packed := pa.BufferOutputStream(), compression="zstd")
+    text_space.source("s", packed.getvalue().to_pybytes(), name)
+    with pytest.raises(UserError, match=f"{name} unpacks to over 500 times"):
+        text_space.build()
+
+
+@pytest.mark.parametrize(("length", "most_rows"), [(10, 256), (100_000, 10)])
+def test_parquet_is_read_in_batches_that_suit_its_rows(text_space, monkeypatch, length, most_rows):
+    batches, rows = [], columnar._rows
+    monkeypatch.setattr(columnar.limits, "MAX_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr(columnar, "_rows", lambda batch: batches.append(len(batch)) or rows(batch))
+    pq.write_table(pa.table({"text": ["a".ljust(length)] * 400}), packed := pa.BufferOutputStream())
+    text_space.source("s", packed.getvalue().to_pybytes(), "s.parquet")
+    assert text_space.build().ids() == [[10, 2]] * 400
+    assert max(batches) == most_rows
+
+
+def test_running_out_of_memory_in_a_reader_names_the_file(text_space, monkeypatch):
+    def no_memory(*_):
+        raise pa.ArrowMemoryError
+
+    monkeypatch.setattr(columnar, "_read_groups", no_memory)
+    pq.write_table(pa.table({"text": ["a"]}), packed := pa.BufferOutputStream())
+    text_space.source("s", packed.getvalue().to_pybytes(), "s.parquet")
+    with pytest.raises(UserError, match=r"s\.parquet: out of memory"):
         text_space.build()
 
 

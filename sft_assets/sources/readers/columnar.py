@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from sft_assets.errors import RowRejected
 from sft_assets.sources import units as limits
 from sft_assets.sources.files import DataFile
-from sft_assets.sources.stream import BLOCK_BYTES, Stream
+from sft_assets.sources.stream import BLOCK_BYTES, Stream, refuse_bomb
 from sft_assets.sources.units import NullsDropped, Unit, bad_encoding, too_large
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class RowGroups:
     def rows(self) -> Iterator[Any]:
         with self.file.open(whole=False) as source:
             parquet = pq.ParquetFile(source, page_checksum_verification=True)
-            for batch in parquet.iter_batches(_BATCH_ROWS, self.groups, self.columns, use_threads=False):
+            for batch in _read_groups(self.file, parquet, self.groups, self.columns):
                 yield from _rows(batch)
 
 
@@ -50,16 +50,17 @@ def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bo
     with file.open(whole=whole and column is None) as source:
         parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
         columns, metadata = _select(parquet.schema_arrow, column), parquet.metadata
+        sizes = [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+        refuse_bomb(file, file.size, sum(sizes))
         groups: list[int] = []
-        for group in range(metadata.num_row_groups):
-            size = metadata.row_group(group).total_byte_size
-            if groups and sum(metadata.row_group(index).total_byte_size for index in groups) + size > unit_bytes:
+        for group, size in enumerate(sizes):
+            if groups and sum(sizes[index] for index in groups) + size > unit_bytes:
                 yield RowGroups(file, groups, columns, _share(file, metadata, groups))
                 groups = []
             if size <= 2 * unit_bytes:
                 groups.append(group)
             else:  # too large for one worker
-                batches = parquet.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
+                batches = _read_groups(file, parquet, [group], columns)
                 yield from _gather(batches, unit_bytes, file.size / max(metadata.num_rows, 1))
         if groups:
             yield RowGroups(file, groups, columns, _share(file, metadata, groups))
@@ -75,7 +76,7 @@ def arrow_units(file: DataFile, stream: Stream, column: str | None, unit_bytes: 
     columns = _select(reader.schema, column) or reader.schema.names
     slices = (
         batch.select(columns).slice(start, _BATCH_ROWS)
-        for batch in batches
+        for batch in _unless_bomb(file, batches)
         for start in range(0, len(batch), _BATCH_ROWS)
     )
     for unit in _gather(slices, unit_bytes, 0):
@@ -84,6 +85,23 @@ def arrow_units(file: DataFile, stream: Stream, column: str | None, unit_bytes: 
         stream.content.seek(-len(_END_OF_STREAM), io.SEEK_CUR)
         if stream.content.read() != _END_OF_STREAM:
             log.warning("%s has no end-of-stream mark, so it may have been cut short between two batches.", file)
+
+
+def _read_groups(
+    file: DataFile, parquet: pq.ParquetFile, groups: list[int], columns: list[str] | None
+) -> Iterator[pa.RecordBatch]:
+    """A value that repeats is stored once, so only the rows read so far can tell how many fit in a batch."""
+    for batch in _unless_bomb(file, parquet.iter_batches(1, groups, columns, use_threads=False)):
+        yield batch
+        fitting = len(batch) * limits.MAX_ROW_BYTES // max(batch.nbytes, 1)
+        parquet.reader.set_batch_size(max(min(fitting, 4 * len(batch), _BATCH_ROWS), 1))
+
+
+def _unless_bomb(file: DataFile, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    unpacked = 0
+    for batch in batches:
+        refuse_bomb(file, file.size, unpacked := unpacked + batch.nbytes)
+        yield batch
 
 
 def _select(schema: pa.Schema, column: str | None) -> list[str] | None:
