@@ -81,6 +81,9 @@ class Bench:
     def text(self, megabytes: float) -> Data:
         return self.data("text", megabytes, lambda: corpus.documents(self.prose()))
 
+    def chats(self, megabytes: float, agentic: bool = False) -> Data:
+        return self.data("agentic" if agentic else "chat", megabytes, lambda: corpus.chats(self.prose(), agentic))
+
     @property
     def root(self) -> Path:
         return self.folder / "root"

@@ -23,6 +23,7 @@ from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
 from sft_assets.formats.freqsft import HEADER_BYTES
 from sft_assets.recipe.model import TokenizerSpec
+from sft_assets.storage.root import Root
 
 TEXT = {"outputs": "megatron", "shuffle": False}
 OLMO_EOS = 100257
@@ -63,7 +64,7 @@ def text(bench: Bench) -> None:
 
 
 def chat(bench: Bench) -> None:
-    data, part = (bench.data("chat", size, lambda: corpus.chats(bench.prose(), agentic=False)) for size in (500, 40))
+    data, part = bench.chats(500), bench.chats(40)
     first = {"outputs": "freqsft", "max_length": ROW_LENGTH, "overlong": "truncate", "shuffle": False}
     changed = {"outputs": "freqsft", "max_length": 1024, "repeat": {"s": 0.9}, "validation": 0.02}
     template = {"chat_template": "freqformer"}
@@ -85,7 +86,7 @@ def chat(bench: Bench) -> None:
 
 
 def agentic(bench: Bench) -> None:
-    data, part = (bench.data("agentic", size, lambda: corpus.chats(bench.prose(), agentic=True)) for size in (500, 30))
+    data, part = bench.chats(500, agentic=True), bench.chats(30, agentic=True)
     template = _package("trl") / "chat_templates" / "qwen3.jinja"
     tokenizer = bench.frozen("olmo-qwen3", TokenizerSpec(name=str(bench.tokenizer), chat_template=str(template)))
     recipe = bench.recipe(data, {"outputs": "parquet", "shuffle": False}, {"name": str(tokenizer)})
@@ -111,8 +112,7 @@ def scaling(bench: Bench) -> None:
 
 
 def workers(bench: Bench) -> None:
-    chats = bench.data("chat", 500, lambda: corpus.chats(bench.prose(), agentic=False))
-    for name, data in (("Text", bench.text(1000)), ("Chat", chats)):
+    for name, data in (("Text", bench.text(1000)), ("Chat", bench.chats(500))):
         steps: dict[int, list[float]] = {1: [], 2: []}
         for number in [*steps] * bench.runs:
             bench.ours(f"{name}, `workers: {number}`", data, bench.recipe(data, TEXT, workers=number))
@@ -123,7 +123,7 @@ def workers(bench: Bench) -> None:
 
 def _tokenizing_seconds(root: Path) -> float:
     """As Dagster timed the step."""
-    with dg.DagsterInstance.from_config(str(root / "dagster")) as instance:
+    with dg.DagsterInstance.from_config(str(Root(root).dagster_home)) as instance:
         (step,) = instance.get_run_step_stats(instance.get_run_ids()[0], ["tokens"])
     assert step.start_time and step.end_time
     return step.end_time - step.start_time
@@ -131,8 +131,7 @@ def _tokenizing_seconds(root: Path) -> float:
 
 def variety(bench: Bench) -> None:
     """Other tokenizers, languages and containers, one run each."""
-    data = bench.text(200)
-    chats = bench.data("chat", 200, lambda: corpus.chats(bench.prose(), agentic=False))
+    data, chats = bench.text(200), bench.chats(200)
     source = bench.folder / "mistral-source"
     source.mkdir(exist_ok=True)
     shutil.copy(_package("mistral_common") / "data" / "tokenizer.model.v1", source / "tokenizer.model")

@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, Data
@@ -30,13 +29,13 @@ def plan(bench: Bench) -> None:
     )
     bench.clear()
     for title, settings in (("shuffled and split", {"validation": 0.01}), ("packed", {"pack": True})):
-        with Project(
-            load_recipe(bench.recipe(Data(path, 0, 1), {"outputs": "megatron", **settings}, workers=1))
-        ) as project:
+        recipe = bench.recipe(Data(path, 0, 1), {"outputs": "megatron", **settings}, workers=1)
+        with Project(load_recipe(recipe)) as project:
             tokenize_sources(project, ["s"])
-        shutil.rmtree(bench.root / "store/v1/work", ignore_errors=True)
-        result = measure([sys.executable, "-m", __name__, bench.folder / "recipe.yaml"])
-        size = sum(file.stat().st_size for file in bench.root.glob("store/*/work/**/*.npy"))
+        plans = project.root.work("d")
+        shutil.rmtree(plans, ignore_errors=True)
+        result = measure([sys.executable, "-m", __name__, recipe])
+        size = sum(file.stat().st_size for file in plans.rglob("*.npy"))
         bench.conclude(
             f"A plan of {rows:,} rows, {title}: {result.seconds:.1f} s, {size / rows:.0f} bytes a row on disk, "
             f"{result.peak_bytes / rows:.0f} at the peak in memory."
