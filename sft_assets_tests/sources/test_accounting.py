@@ -19,7 +19,7 @@ from sft_assets.sources import stream
 from sft_assets.sources.readers import columnar, json_lines
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import numbered_chats
-from sft_assets_tests.support.workspace import Workspace, lines
+from sft_assets_tests.support.workspace import Workspace, lines, parquet
 
 
 def test_empty_documents_are_rejected(text_space):
@@ -119,8 +119,7 @@ def test_parquet_is_read_in_batches_that_suit_its_rows(text_space, monkeypatch, 
     batches, rows = [], columnar._rows
     monkeypatch.setattr(columnar.limits, "MAX_ROW_BYTES", 1 << 20)
     monkeypatch.setattr(columnar, "_rows", lambda batch: batches.append(len(batch)) or rows(batch))
-    pq.write_table(pa.table({"text": ["a".ljust(length)] * 400}), packed := pa.BufferOutputStream())
-    text_space.source("s", packed.getvalue().to_pybytes(), "s.parquet")
+    text_space.source("s", parquet([{"text": "a".ljust(length)}] * 400), "s.parquet")
     assert text_space.build().ids() == [[10, 2]] * 400
     assert max(batches) == most_rows
 
@@ -130,8 +129,7 @@ def test_running_out_of_memory_in_a_reader_names_the_file(text_space, monkeypatc
         raise pa.ArrowMemoryError
 
     monkeypatch.setattr(columnar, "_read_groups", no_memory)
-    pq.write_table(pa.table({"text": ["a"]}), packed := pa.BufferOutputStream())
-    text_space.source("s", packed.getvalue().to_pybytes(), "s.parquet")
+    text_space.source("s", parquet([{"text": "a"}]), "s.parquet")
     with pytest.raises(UserError, match=r"s\.parquet: out of memory"):
         text_space.build()
 

@@ -8,7 +8,6 @@ import lzma
 
 import datasets
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from sft_assets.errors import UserError
@@ -17,17 +16,12 @@ from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_units
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import A, U, call, chat
-from sft_assets_tests.support.workspace import lines
+from sft_assets_tests.support.workspace import lines, parquet
 
 ROWS = [{"text": "a b"}, {"text": "c"}, {"text": "d e"}]
 IDS = [[10, 11, 2], [12, 2], [13, 14, 2]]
 JSONL = lines(ROWS)
 CSV = "id,text\n1,a b\n2,c\n3,d e\n"
-
-
-def parquet(rows, **options):
-    pq.write_table(pa.Table.from_pylist(rows), sink := io.BytesIO(), **options)
-    return sink.getvalue()
 
 
 def arrow(open_writer):

@@ -1,5 +1,6 @@
 """A folder with a recipe and its data."""
 
+import io
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
@@ -17,6 +19,11 @@ from sft_assets.recipe.load import load_recipe
 
 def lines(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def parquet(rows, **options):
+    pq.write_table(pa.Table.from_pylist(rows), sink := io.BytesIO(), **options)
+    return sink.getvalue()
 
 
 def run_cli(*arguments, cwd=None, env=None, input=None, module="sft_assets"):
