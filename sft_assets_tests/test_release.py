@@ -30,6 +30,8 @@ def data_files(folder):
     """All but the files that name fingerprints. Compressed ones are unpacked, since their bytes are a library's."""
 
     def read(path):
+        if path.name == "rejected.parquet":
+            return pq.read_table(path, columns=["source", "file", "row", "reason", "detail"])
         if path.suffix == ".parquet":
             return pq.read_table(path)
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

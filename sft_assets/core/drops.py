@@ -41,6 +41,7 @@ REASONS = {
     "multimodal": Reason("The row has an image, audio or video, and only text is supported."),
     "preference_pair": Reason("The row is a preference pair, which is not supported."),
     "marked_bad": Reason("The row's own label marks it as a bad answer.", counts=False, note=_MARKED_BAD),
+    "filtered": Reason("A rule of the source leaves the row out.", counts=False),
     # In tokenizing
     "empty": Reason("The row has no text, or its text gives no tokens."),
     "no_answer": Reason("The conversation has no assistant message."),
@@ -56,6 +57,9 @@ REASONS = {
     "dropped_tool_call": Reason("The template would leave out a tool call."),
     "dropped_reasoning": Reason("The template would leave out the last answer's reasoning."),
     "dropped_documents": Reason("The template would leave out the row's documents."),
+    # In curating
+    "contaminated": Reason("The row holds an item of a benchmark, or most of one.", counts=False),
+    "near_duplicate": Reason("A row that is kept says nearly the same.", counts=False),
     # In mixing
     "too_long": Reason(
         "The row is over the length limit, and no cut that the dataset allows can be trained.", counts=False
@@ -72,6 +76,8 @@ class Drop(msgspec.Struct, frozen=True):
     detail: str
     file: str = ""
     source: str = ""
+    match: str | None = None  # the kept row or the benchmark's item that it matches, as `NAME:FILE:ROW`
+    score: float | None = None  # of that match, from 0 to 1
 
     def __post_init__(self) -> None:
         if self.reason not in REASONS:

@@ -34,6 +34,8 @@ def ledger_tables(candidates: np.ndarray, inputs: MixInputs) -> Iterator[pa.Tabl
                 "row": pc.add(drops.field("row"), entry.row_base),
                 "reason": drops.field("reason"),
                 "detail": drops.field("detail"),
+                "match": pa.nulls(len(drops), pa.string()),
+                "score": pa.nulls(len(drops), pa.float64()),
             }
         )
 

@@ -13,7 +13,15 @@ from sft_assets.published.manifest import Manifest, rejected_by_reason
 
 LEDGER = "rejected.parquet"
 SCHEMA = pa.schema(
-    {"source": pa.string(), "file": pa.string(), "row": pa.int64(), "reason": pa.string(), "detail": pa.string()}
+    {
+        "source": pa.string(),
+        "file": pa.string(),
+        "row": pa.int64(),
+        "reason": pa.string(),
+        "detail": pa.string(),
+        "match": pa.string(),
+        "score": pa.float64(),
+    }
 )
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.notes import ReportedWarning
+from sft_assets.published.matches import MatchSample
 
 FORMAT_VERSION = 1
 
@@ -81,9 +82,10 @@ class Manifest(msgspec.Struct, frozen=True):
     files: dict[str, FileEntry]
     # On an object store, the folder beside the manifest that the files are in.
     folder: str = "."
-    # Release 0.1 wrote neither of these.
+    # Release 0.1 wrote none of these.
     warning_details: list[ReportedWarning] = []  # beside `warnings`
     unused_columns: dict[str, list[str]] = {}  # by source
+    matches: list[MatchSample] = []
 
 
 def parse_manifest(data: bytes, where: object) -> Manifest:

@@ -57,8 +57,5 @@ class Recipe(Section):
                 "chat_template": anchor(template) if is_file else template,
             }
         )
-        sources = {
-            key: source.model_copy(update={"path": anchor(source.path)}) if source.path else source
-            for key, source in self.sources.items()
-        }
+        sources = {key: source.anchored(anchor) for key, source in self.sources.items()}
         return self.model_copy(update={"root": anchor(self.root), "tokenizer": tokenizer, "sources": sources})

@@ -1,6 +1,6 @@
 """An entry of the recipe's `sources`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
@@ -110,6 +110,10 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
                 f"`{key}` makes a document, and would drop `prompt` and `completion`. Remove one or the other."
             )
         return self
+
+    def anchored(self, anchor: Callable[[str], str]) -> Self:
+        """Returns the same source with `anchor` applied to its paths."""
+        return self.model_copy(update={"path": anchor(self.path)}) if self.path else self
 
     @property
     def chat_options(self) -> ChatOptions:

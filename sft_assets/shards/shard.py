@@ -29,6 +29,8 @@ class TokenShard:
     row_ids: np.ndarray | None = None  # [examples]: the id of each one's row
     rejected_row_ids: np.ndarray | None = None  # [drops]
     columns: pa.StructArray | None = None  # [examples]: what they carry besides tokens, if anything
+    prompt_hashes: np.ndarray | None = None  # [examples]: of the first thing that each one's row asks
+    kept_columns: pa.StructArray | None = None  # [examples]: the source's `keep_columns`, each value as JSON
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -42,6 +44,8 @@ class TokenShard:
             "row_ids": self.row_ids,
             "rejected_row_ids": self.rejected_row_ids,
             "columns": self.columns,
+            "prompt_hashes": self.prompt_hashes,
+            "kept_columns": self.kept_columns,
         }
         lists = {
             name: pa.LargeListArray.from_arrays([0, len(array)], array)
@@ -74,6 +78,8 @@ class TokenShard:
             row_ids=array("row_ids") if "row_ids" in names else None,
             rejected_row_ids=array("rejected_row_ids") if "rejected_row_ids" in names else None,
             columns=record["columns"].values if "columns" in names else None,
+            prompt_hashes=array("prompt_hashes") if "prompt_hashes" in names else None,
+            kept_columns=record["kept_columns"].values if "kept_columns" in names else None,
         )
 
 

@@ -50,6 +50,8 @@ def test_a_bad_row_is_named_by_its_line_in_any_unit(text_space, small_units, pac
         "row": 641,
         "reason": "missing_column",
         "detail": "no `text` among body",
+        "match": None,
+        "score": None,
     }
     assert [row for _, row in text_space.rows()] == [n for n in range(2, 999) if n not in (301, 302, 641)]
 
