@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create
 
 from sft_assets.formats import FORMATS
 from sft_assets.formats.base import Format, ShardedWriter
+from sft_assets.recipe.curation import Decontaminate, Dedup
 from sft_assets.recipe.section import Length, Section, Strings, Weight, listed, not_empty
 
 TrainedKind = Literal["assistant", "reasoning", "tool_call"]
@@ -59,7 +60,8 @@ class DatasetSpec(Section):
     ] = ("assistant", "reasoning", "tool_call")
     train_turns: Literal["all", "last"] = "all"
     pack: bool = False
-    dedup: bool = False
+    dedup: Dedup = False
+    decontaminate: Decontaminate = None
     repeat: dict[str, Weight] = {}
     shares: dict[str, Weight] = {}
     total_tokens: PositiveInt | None = None
