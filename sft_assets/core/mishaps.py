@@ -1,0 +1,74 @@
+"""What the machine can refuse a program, in words: a full disk, a permission, a limit."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sft_assets.core.errors import UserError
+from sft_assets.core.urls import hide_secrets
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NO_MEMORY = "There is not enough memory. Free some or raise the limit, or build with fewer `workers`."
+_NO_THREADS = "The system would start no more processes or threads. Raise `ulimit -u` or `-v`, or use fewer `workers`."
+_ADVICE = {
+    **dict.fromkeys((errno.EACCES, errno.EPERM), "Check its owner and permissions, and those of its folders."),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Raise the limit with `ulimit -n`, or use fewer `workers`."),
+    **dict.fromkeys((errno.EIO, errno.ESTALE), "Check the disk or its mount, and try again."),
+    **dict.fromkeys((errno.ENOTDIR, errno.EEXIST), "A file stands where a folder is needed. Move it."),
+    **dict.fromkeys((errno.ENOLCK, errno.ENOSYS), "Choose a `root` on a file system that supports this."),
+    errno.EISDIR: "A folder stands where a file is needed. Move it.",
+    errno.EROFS: "Choose a place that can be written.",
+    errno.EFBIG: "Raise `ulimit -f`, or use a file system that takes larger files.",
+    errno.ENOENT: "If it was removed meanwhile, try again.",
+}
+# Python and the native libraries have no class for these, only words.
+_BY_WORDS = {
+    "can't start new thread": _NO_THREADS,
+    "Failed to launch worker thread": _NO_THREADS,
+    "failed to map segment from shared object": _NO_MEMORY,
+    "Cannot allocate memory": _NO_MEMORY,
+}
+
+
+@contextmanager
+def explaining_mishaps(place: Path | None = None) -> Iterator[None]:
+    """Turns what the machine refused into a `UserError`. `place` is named where the error names no file."""
+    try:
+        yield
+    except (UserError, BrokenPipeError):  # a closed pipe has nobody to tell
+        raise
+    except Exception as error:
+        if message := explain_mishap(error, place):
+            raise UserError(hide_secrets(message)) from None
+        raise
+
+
+def explain_mishap(error: BaseException, place: Path | None = None) -> str | None:
+    """Returns the cause and the fix of an error, or None if it is not the machine's. A library may have wrapped it."""
+    if isinstance(error, MemoryError):
+        return _NO_MEMORY
+    if isinstance(error, OSError):
+        return _explain_os_error(error, place)
+    if isinstance(error, RuntimeError | ImportError) or type(error).__module__.startswith("pyarrow"):
+        for words, message in _BY_WORDS.items():
+            if words in str(error):
+                return message
+    return explain_mishap(error.__cause__, place) if error.__cause__ else None
+
+
+def no_room(place: object) -> str:
+    return f"There is no room left for {place}. Free some, as `sft-assets clean` may, and build again to resume."
+
+
+def _explain_os_error(error: OSError, place: Path | None) -> str:
+    what = error.filename2 or error.filename or place
+    if error.errno in _NO_ROOM:
+        return no_room(what or "the output")
+    if error.errno == errno.ENOMEM:
+        return _NO_MEMORY
+    if error.errno == errno.EAGAIN and not error.filename:
+        return _NO_THREADS
+    cause = str(error.strerror or error).rstrip(".")
+    advice = _ADVICE.get(error.errno or 0, "")
+    return (f"Can't use {what}: {cause}. {advice}" if what else f"{cause}. {advice}").strip()
