@@ -65,9 +65,12 @@ def is_sound(folder: Path) -> bool:
     return are_as_saved and fingerprint(tokenizer.definition) == tokenizer.info.vocabulary_fingerprint
 
 
-def require_sound(folder: Path) -> None:
+def require_sound(folder: Path, expected: TokenizerInfo | None = None) -> None:
+    """Raises unless a saved tokenizer is sound and is the one expected. A Dagster run has no lock between its steps."""
     if not is_sound(folder):
         raise UserError(f"{folder} was damaged on disk. Build the tokenizer again to restore it.")
+    if expected and load_info(folder) != expected:
+        raise UserError(f"{folder} was replaced by another build while this one ran. Build again.")
 
 
 def load_info(folder: Path) -> TokenizerInfo | None:
