@@ -19,12 +19,13 @@ from sft_assets.pipeline.stored import load_output, load_plan, load_tokens
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.shard import TokenShard
-from sft_assets.shards.stored import stored_index
+from sft_assets.shards.stored import seals_of, stored_index
 from sft_assets.stages.freeze import freeze, save_tokenizer
 from sft_assets.stages.mix import save_plan
 from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.tokenize import Tokenized, save_indexes
 from sft_assets.stages.write import WrittenOutput, save_output
+from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 
@@ -96,6 +97,7 @@ class TokensIOManager(_StageIOManager):
         index = stored_index(key, self.store)
         if index is None:
             raise UserError(f"{key} has no tokens yet. Build it first.")
+        self.store.rot.require_sound(seals_of([index], self.store))
         return [TokenShard.open(self.store.root.shards / shard.name) for _, shard in index.shards()]
 
 
@@ -122,6 +124,8 @@ class OutputIOManager(_StageIOManager):
         split = (context.definition_metadata or {}).get("split", "train")
         if split not in output.plan.record.splits:
             raise UserError(f"{dataset} has no split `{split}`.")
+        for own in (output, output.plan):
+            self.store.rot.require_sound(seals_under(own.folder, own.record.files))
         return output.open(split)
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import explaining_mishaps
 
 
 class _ToRunLog(logging.Handler):
@@ -26,7 +27,8 @@ def reporting_to(run_log: logging.Logger) -> Iterator[None]:
     core.addHandler(handler)
     core.setLevel(logging.INFO)
     try:
-        yield
+        with explaining_mishaps():
+            yield
     except UserError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
     finally:

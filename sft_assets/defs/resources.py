@@ -17,9 +17,10 @@ class StoreResource(dg.ConfigurableResource[Store]):
     """The folder or URL under which the results are kept."""
 
     location: str
+    recipe_file: str | None = None
 
     def create_resource(self, context: dg.InitResourceContext) -> Store:
-        return Store.at(self.location)
+        return Store.at(self.location, self.recipe_file)
 
 
 class PinsResource(dg.ConfigurableResource[Pins]):
@@ -43,23 +44,23 @@ class WorkersResource(dg.ConfigurableResource[Workers]):
             yield workers
 
 
-def _store_resource(root: str) -> StoreResource:
+def _store_resource(root: str, recipe_file: str | None) -> StoreResource:
     """Returns the resource for a root. Dagster shows and stores a resource's config, so a secret stays out of it."""
     location = public_url(root)
     if location == root:
-        return StoreResource(location=root)
+        return StoreResource(location=root, recipe_file=recipe_file)
 
     class StoreWithSecret(StoreResource):
         """The URL under which the results are kept. Its secrets are in the recipe."""
 
         def create_resource(self, context: dg.InitResourceContext) -> Store:
-            return Store.at(root if self.location == location else self.location)
+            return Store.at(root if self.location == location else self.location, self.recipe_file)
 
-    return StoreWithSecret(location=location)
+    return StoreWithSecret(location=location, recipe_file=recipe_file)
 
 
 def resources_for(recipe: Recipe) -> dict[str, object]:
-    store = _store_resource(recipe.root)
+    store = _store_resource(recipe.root, str(recipe.file) if recipe.file else None)
     count = None if recipe.workers == "auto" else recipe.workers
     return {
         "sft_store": store,

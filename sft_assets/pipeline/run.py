@@ -2,6 +2,7 @@
 
 from sft_assets.checks.verdicts import check_source, failures
 from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
@@ -22,6 +23,7 @@ from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
 
+@explaining_mishaps()
 def build(recipe: RecipeLike) -> dict[str, str]:
     """Builds what is missing or changed, and returns each dataset's folder or URL.
 

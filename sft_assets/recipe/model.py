@@ -1,7 +1,7 @@
 """The recipe's top level. docs/recipe.md describes every key."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -25,6 +25,16 @@ class Recipe(Section):
     sources: Annotated[dict[Name, SourceSpec], Field(min_length=1)]
     checks: Checks = Checks()
     datasets: Annotated[dict[Name, DatasetSpec], Field(min_length=1)]
+
+    _file: Path | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        self._file = context["file"] if context else None
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it was read from, which tells it from the other recipes of its root."""
+        return self._file
 
     @model_validator(mode="after")
     def _distinct_datasets(self) -> Self:
