@@ -9,12 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from sft_assets.core.encoded_rows import EncodedRows
+from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import UNUSED_COLUMN, Finding
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.identity import NO_ID
+from sft_assets.rows.texts import RoleText
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.readers import stored_columns
@@ -34,14 +37,14 @@ class FirstRows:
 
     def unused(self, used: Iterable[str | None]) -> tuple[Finding, ...]:
         """Returns a finding for each column besides these."""
-        names = {name.lower() for name in used if name}
+        names = {name.lower() for name in (*used, *self.spec.keep_columns) if name}
         # Of a columnar file, only the column that the source names has been read.
         columns = [column.lower() for column in stored_columns(self.file, self.spec) or self.columns]
         return tuple(Finding(UNUSED_COLUMN.about(column)) for column in columns if column not in names)
 
 
-class RowEncoder(Protocol):
-    """Takes one source's rows to tokens. A row's content is a type of the kind's own, such as a `Conversation`."""
+class RowReader(Protocol):
+    """Takes one source's rows to their content, which is a type of the kind's own, such as a `Conversation`."""
 
     def read(self, row: Any) -> Any:
         """Returns the content of a stored row, whatever the tokenizer, or raises `RowRejected`."""
@@ -50,6 +53,22 @@ class RowEncoder(Protocol):
     def identify(self, content: Any) -> int:
         """Returns the row's id."""
         ...
+
+
+class _PlainRows:
+    """Takes a row for its own content, and gives it no id."""
+
+    def read(self, row: Any) -> Row:
+        if not isinstance(row, dict):
+            raise RowRejected("unknown_shape", "expected an object")
+        return row
+
+    def identify(self, content: Row) -> int:
+        return NO_ID
+
+
+class RowEncoder(Protocol):
+    """Takes the contents of one source's rows to tokens."""
 
     def encode(self, contents: Sequence[Any]) -> EncodedRows: ...
 
@@ -76,9 +95,23 @@ class Fit:
 
 class RowKind(ABC):
     has_mask = False  # some of its tokens are not trained
+    has_prompts = False  # its rows ask something, and have a `prompt_hash`
     takes_separators = False  # a dataset puts its `bos` and `eos` round each example
     default_max_length: int | None = None
     dataset_keys: tuple[str, ...] = ()  # those that act on this kind and not on all
+
+    # Reading
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return _PlainRows()
+
+    def texts(self, content: Any) -> list[RoleText]:
+        """Returns a content's texts as people wrote them, in order and each with its role. Ids have none."""
+        return []
+
+    def prompt_hash(self, content: Any) -> int:
+        """Returns a hash of the first thing that a content asks, or 0 for a kind without prompts."""
+        return 0
 
     # Tokenizing
 

@@ -13,7 +13,7 @@ from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged, owners_of
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.segments import apply_policy, clip, in_answer, stops_of, trained_counts
-from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind
+from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader
 from sft_assets.kinds.idle_keys import idle_key, idle_keys, unmatched_key
 from sft_assets.kinds.text import text_column
 from sft_assets.recipe.dataset import DatasetSpec
@@ -22,7 +22,8 @@ from sft_assets.rows import dialects
 from sft_assets.rows.conversation import Conversation
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.rows.dialects.messages import find_column
-from sft_assets.rows.identity import conversation_id
+from sft_assets.rows.identity import conversation_id, prompt_hash
+from sft_assets.rows.texts import RoleText, conversation_texts
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -30,8 +31,18 @@ from sft_assets.tokenizer.text_encoder import TextEncoder
 
 class Chat(RowKind):
     has_mask = True
+    has_prompts = True
     default_max_length = DEFAULT_MAX_LENGTH
     dataset_keys = ("train_on", "train_turns")
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return _ConversationReader(spec.chat_options)
+
+    def texts(self, content: Conversation) -> list[RoleText]:
+        return conversation_texts(content)
+
+    def prompt_hash(self, content: Conversation) -> int:
+        return prompt_hash(content)
 
     def token_inputs(self, tokenizer: TokenizerInfo) -> dict[str, str]:
         return super().token_inputs(tokenizer) | {"the chat template": tokenizer.template_fingerprint}
@@ -64,19 +75,23 @@ class Chat(RowKind):
         return clip(apply_policy(segments, rules.train_on, rules.last_turn_only), lengths)
 
 
-class _ConversationEncoder:
-    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
+class _ConversationReader:
+    def __init__(self, options: ChatOptions) -> None:
         self._options = options
-        self._batches = BatchEncoder(text_encoder, options)
-        templates = "".join(text_encoder.info.templates.values())
-        unread = [name for name in options.template_args if name not in templates]
-        self._idle_keys = [idle_key(f"template_args.{name}", "under this template") for name in unread]
 
     def read(self, row: Any) -> Conversation:
         return dialects.to_conversation(row, self._options)
 
     def identify(self, content: Conversation) -> int:
         return conversation_id(content)
+
+
+class _ConversationEncoder:
+    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
+        self._batches = BatchEncoder(text_encoder, options)
+        templates = "".join(text_encoder.info.templates.values())
+        unread = [name for name in options.template_args if name not in templates]
+        self._idle_keys = [idle_key(f"template_args.{name}", "under this template") for name in unread]
 
     def encode(self, contents: Sequence[Conversation]) -> EncodedRows:
         encoded = self._batches.encode(contents)

@@ -25,6 +25,7 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
         raise UserError(f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, known)}")
     first = _first_rows(files, spec)
     _require_named_columns(first)
+    _require_kept_columns(first)
     # The first that finds a shape decides.
     for detect in (detect_composed_text, detect_pretokenized, refuse_pairs, detect_chat, detect_text):
         if shape := detect(first):
@@ -52,6 +53,14 @@ def _require_named_columns(first: FirstRows) -> None:
     for key, name in first.spec.non_default(include=("column", "prompt", "completion", "label")).items():
         if name and name.lower() not in first.columns:
             raise UserError(f"{first.file} has no column `{name}`, which `{key}` names. {suggest(name, first.columns)}")
+
+
+def _require_kept_columns(first: FirstRows) -> None:
+    for name in first.spec.keep_columns:
+        if name.strip().lower() not in first.columns:
+            raise UserError(
+                f"{first.file} has no column `{name}`, which `keep_columns` names. {suggest(name, first.columns)}"
+            )
 
 
 def _why_no_shape(first: FirstRows) -> str:

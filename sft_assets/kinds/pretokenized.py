@@ -10,13 +10,14 @@ from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, segments_from_mask
-from sft_assets.kinds.base import FirstRows, RowEncoder
+from sft_assets.kinds.base import FirstRows, RowEncoder, RowKind, RowReader
 from sft_assets.kinds.chat import Chat
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.text import Text
 from sft_assets.recipe.source import CHAT_KEYS, SourceSpec, TextOptions
 from sft_assets.rows.dialects.fields import Row, first_present, from_json, lower_keys
 from sft_assets.rows.identity import tokens_id
+from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
@@ -25,17 +26,26 @@ _MASK_COLUMNS = ("labels", "loss_mask", "label_mask", "assistant_masks", "comple
 _IGNORED = -100
 
 
-class PretokenizedChat(Chat):
+class _Pretokenized(RowKind):
+    has_prompts = False
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return _TokensReader(self.has_mask)
+
+    def texts(self, content: Any) -> list[RoleText]:
+        return []
+
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
-        return _TokensEncoder(text_encoder.info.vocab_size, has_mask=True)
+        return _TokensEncoder(text_encoder.info.vocab_size)
 
 
-class PretokenizedText(Text):
+class PretokenizedChat(_Pretokenized, Chat):
+    pass
+
+
+class PretokenizedText(_Pretokenized, Text):
     takes_separators = False
     dataset_keys = ()
-
-    def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
-        return _TokensEncoder(text_encoder.info.vocab_size, has_mask=False)
 
 
 def detect_pretokenized(first: FirstRows) -> Shape | None:
@@ -55,19 +65,17 @@ def detect_pretokenized(first: FirstRows) -> Shape | None:
 class _Tokens:
     ids: np.ndarray  # without padding
     mask: np.ndarray | None
+    lowest: int  # of the ids, with any padding
+    highest: int
 
 
 @dataclass(frozen=True)
-class _TokensEncoder:
-    vocab_size: int
+class _TokensReader:
     has_mask: bool
 
     def read(self, row: Any) -> _Tokens:
         row = lower_keys(row) if isinstance(row, dict) else {}
         ids = _numbers(first_present(row, *_ID_COLUMNS), "the ids")
-        if ids.min() < 0 or ids.max() >= self.vocab_size:
-            detail = f"the ids run from {ids.min()} to {ids.max()}; the vocabulary has {self.vocab_size:,}"
-            raise RowRejected("bad_field", detail)
         attended = row.get("attention_mask")
         real = slice(None) if attended is None else _numbers(attended, "`attention_mask`", len(ids)) != 0
         if not len(ids[real]):
@@ -80,17 +88,29 @@ class _TokensEncoder:
                 "bad_field", "the row has a mask, but the source's first rows have none: make it a source of its own"
             )
         mask = _mask(row, ids)[real] if self.has_mask else None
-        return _Tokens(ids[real], mask)
+        return _Tokens(ids[real], mask, ids.min(), ids.max())
 
     def identify(self, content: _Tokens) -> int:
         return tokens_id(content.ids, content.mask)
 
+
+@dataclass(frozen=True)
+class _TokensEncoder:
+    vocab_size: int
+
     def encode(self, contents: Sequence[_Tokens]) -> EncodedRows:
+        rejected = {}
+        for row, tokens in enumerate(contents):
+            if tokens.lowest < 0 or tokens.highest >= self.vocab_size:
+                detail = f"the ids run from {tokens.lowest} to {tokens.highest}; the vocabulary has {self.vocab_size:,}"
+                rejected[row] = RowRejected("bad_field", detail)
+        rows = [row for row in range(len(contents)) if row not in rejected]
+        contents = [contents[row] for row in rows]
         ids = Ragged.from_rows([tokens.ids for tokens in contents], np.uint32)
         segments = [
             np.empty(0, SEGMENT) if tokens.mask is None else segments_from_mask(tokens.mask) for tokens in contents
         ]
-        return EncodedRows(ids, Ragged.from_rows(segments, SEGMENT), list(range(len(contents))), rejected={})
+        return EncodedRows(ids, Ragged.from_rows(segments, SEGMENT), rows, rejected)
 
 
 def _mask(row: Row, ids: np.ndarray) -> np.ndarray:

@@ -10,11 +10,13 @@ from sft_assets.core.notes import Finding, Note
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT, SegmentKind, clip
-from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind
+from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.text_encoding import DocumentEncoder
 from sft_assets.recipe.source import CHAT_KEYS, SourceSpec
+from sft_assets.rows.documents import DocumentReader
 from sft_assets.rows.row_template import RowTemplate
+from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
@@ -34,6 +36,12 @@ CHAT_AS_TEXT = Note(
 class Text(RowKind):
     takes_separators = True
     dataset_keys: tuple[str, ...] = ("bos", "eos")
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return DocumentReader(spec, shape.column)
+
+    def texts(self, content: list[str]) -> list[RoleText]:
+        return [("text", document) for document in content if document]
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         return DocumentEncoder(text_encoder, spec, shape.column)

@@ -1,7 +1,6 @@
 """Rows of text to ids. A row gives a document for each column, and a document is encoded whole or by sentence."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from sft_assets.core.notes import CONTROL_TEXT, Note
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
 from sft_assets.core.segments import MAX_TURNS, SEGMENT, SegmentKind
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.documents import DocumentReader, split_sentences
-from sft_assets.rows.identity import text_id
+from sft_assets.rows.documents import split_sentences
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
 _PROMPT_COLUMNS = ("prompt", "question", "instruction", "query", "input", "problem")
@@ -28,14 +26,7 @@ class DocumentEncoder:
     def __init__(self, text_encoder: TextEncoder, spec: SourceSpec, column: str | None) -> None:
         self._text = text_encoder
         self._spec = spec
-        self._reader = DocumentReader(spec, column)
         self._prompts_note = _ONLY_PROMPT.about(column) if column in _PROMPT_COLUMNS and not spec.column else None
-
-    def read(self, row: Any) -> list[str]:
-        return self._reader.read(row)
-
-    def identify(self, content: list[str]) -> int:
-        return text_id(content)
 
     def encode(self, contents: Sequence[list[str]]) -> EncodedRows:
         documents, rows, rejected = self._documents(contents)

@@ -93,6 +93,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
     subsets: Strings | None = None
     limit: PositiveInt | None = None
     checks: Checks | None = None
+    keep_columns: Strings = ()
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -104,6 +105,8 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
             raise ValueError("an empty document has no sentence: remove `keep_empty`.")
         if sum(bool(way) for way in (self.column, self.columns, self.text_template)) > 1:
             raise ValueError("give one of `column`, `columns` and `text_template`.")
+        if len(set(self.keep_columns)) < len(self.keep_columns):
+            raise ValueError("`keep_columns` names a column twice.")
         if self.prompt and (self.columns or self.text_template):
             key = "columns" if self.columns else "text_template"
             raise ValueError(
@@ -118,6 +121,11 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
     @property
     def chat_options(self) -> ChatOptions:
         return ChatOptions(**self.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
+
+    @property
+    def reads_other_columns(self) -> bool:
+        """Whether a key needs more of a row than the column that is trained on."""
+        return bool(self.keep_columns)
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.dialects.fields import as_text, lower_keys
+from sft_assets.rows.identity import text_id
 from sft_assets.rows.row_template import RowTemplate
 
 
@@ -22,6 +23,9 @@ class DocumentReader:
         if isinstance(row, str | None):
             return [row or ""]
         raise RowRejected("unknown_shape", f"expected an object, not {row!r:.60}")
+
+    def identify(self, content: list[str]) -> int:
+        return text_id(content)
 
 
 def _cell(row: dict[str, Any], column: str) -> str:

@@ -16,7 +16,7 @@ from sft_assets.rows.conversation import Conversation, Message
 NO_ID = 0  # of a row that can't be read, and so says nothing
 
 # The seed of the hash, which keeps a document from having the id of a conversation.
-_TEXT, _CONVERSATION, _TOKENS = 1, 2, 3
+_TEXT, _CONVERSATION, _TOKENS, _PROMPT = 1, 2, 3, 4
 _pack = msgspec.msgpack.Encoder().encode
 _sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -31,8 +31,19 @@ def conversation_id(conversation: Conversation) -> int:
     """Returns a hash of the messages, the tools and the template's arguments. Call ids and the like are left out."""
     said: list[Any] = [_what_it_says(message) for message in conversation.messages]
     if conversation.tools or conversation.template_args:
-        said.append(_canonical_json([conversation.tools, conversation.template_args]))
+        said.append(canonical_json([conversation.tools, conversation.template_args]))
     return xxh3_64_intdigest(_pack(said), _CONVERSATION)
+
+
+def prompt_hash(conversation: Conversation) -> int:
+    """Returns a hash of the first thing that the user says, which is never 0.
+
+    A conversation that asks nothing has its id, since it shares a question with no other.
+    """
+    for message in conversation.messages:
+        if message.role == "user" and (question := message.content.strip()):
+            return xxh3_64_intdigest(question.encode(), _PROMPT) or 1
+    return conversation_id(conversation) or 1
 
 
 def tokens_id(ids: np.ndarray, mask: np.ndarray | None) -> int:
@@ -58,21 +69,26 @@ def _what_it_says(message: Message) -> tuple[Any, ...]:
         "context": is_context,
         "name": name and str(name),
         "reasoning": message.reasoning,
-        "tool_calls": [(call.name, _canonical_json(call.arguments)) for call in message.tool_calls],
-        "functions": message.functions and _canonical_json(message.functions),
+        "tool_calls": [(call.name, canonical_json(call.arguments)) for call in message.tool_calls],
+        "functions": message.functions and canonical_json(message.functions),
         "function_calls": message.function_calls,
         "untrained": message.untrained,
     }
     return message.role, message.content, {key: value for key, value in details.items() if value}
 
 
-def _canonical_json(value: Any) -> bytes:
+def canonical_json(value: Any) -> bytes:
     """Returns the same bytes for JSON data however it was stored. A string that is not JSON stays a string."""
     if isinstance(value, str):
         try:
-            return _sorted_json(_without_storage_traces(msgspec.json.decode(value)))
+            return stored_json(msgspec.json.decode(value))
         except (ValueError, RecursionError):
             return _sorted_json(value)
+    return stored_json(value)
+
+
+def stored_json(value: Any) -> bytes:
+    """Returns the same JSON for a value from any format of file."""
     return _sorted_json(_without_storage_traces(value))
 
 

@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from sft_assets.core.drops import REASONS, Drop, drops_to_arrow
 from sft_assets.core.encoded_rows import EncodedRows
-from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
+from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.examples import Example
 from sft_assets.core.notes import Finding, Note, merge_findings
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, trained_counts
 from sft_assets.kinds.base import RowKind
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.identity import NO_ID
 from sft_assets.shards.shard import TokenShard, content_hash
+from sft_assets.shards.source_reader import Lost, Said, SourceReader
 from sft_assets.shards.tally import Tally, length_histogram
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import NULLS_DROPPED, Blank, NullsDropped
@@ -47,6 +47,8 @@ class _Collected:
     batches: list[EncodedRows] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)  # [examples]
     row_ids: list[int] = field(default_factory=list)  # [examples]
+    prompt_hashes: list[int] = field(default_factory=list)  # [examples], if the kind has prompts
+    kept: list[tuple[bytes | None, ...]] = field(default_factory=list)  # [examples], if the source keeps columns
     drops: list[tuple[Drop, int]] = field(default_factory=list)  # each with its row's id
     notes: Counter[Note] = field(default_factory=Counter)
     first_noted: dict[Note, int] = field(default_factory=dict)
@@ -66,6 +68,8 @@ class UnitEncoder:
     def __init__(self, text_encoder: TextEncoder, kind: RowKind, spec: SourceSpec, shape: Shape) -> None:
         self._text = text_encoder
         self._kind = kind
+        self._keep_columns = spec.keep_columns
+        self._reader = SourceReader(kind, spec, shape)
         self._rows = kind.encoder(text_encoder, spec, shape)
         self._dtype = np.uint16 if text_encoder.info.vocab_size <= 2**16 else np.uint32
 
@@ -96,33 +100,33 @@ class UnitEncoder:
 
     def _add_batch(self, items: list[Any], unit: _Collected) -> None:
         """Reads each row and gives it its id, and then encodes all that could be read."""
-        read, identify = self._rows.read, self._rows.identify
-        numbers, row_ids, contents = [], [], []
+        read = self._reader.read
+        numbers: list[int] = []
+        said: list[Said] = []
         for number, item in enumerate(items, unit.span + 1):
             if item is Blank:
                 continue
             unit.read += 1
-            if isinstance(item, RowRejected):
-                unit.drop(number, NO_ID, item)
-                continue
-            try:
-                content = read(item)
-                row_ids.append(identify(content))
-            except ROW_ERRORS as error:
-                unit.drop(number, NO_ID, as_rejection(error))
-                continue
-            if type(item) is NullsDropped:
-                unit.note(number, [NULLS_DROPPED])
-            numbers.append(number)
-            contents.append(content)
+            for result in read(item):
+                if isinstance(result, Lost):
+                    unit.drop(number, result.row_id, result.rejection)
+                    continue
+                if type(item) is NullsDropped:
+                    unit.note(number, [NULLS_DROPPED])
+                numbers.append(number)
+                said.append(result)
         unit.span += len(items)
 
-        encoded = self._rows.encode(contents)
+        encoded = self._rows.encode([result.content for result in said])
         for index, rejection in encoded.rejected.items():
-            unit.drop(numbers[index], row_ids[index], rejection)
+            unit.drop(numbers[index], said[index].row_id, rejection)
         unit.batches.append(encoded)
         unit.rows += [numbers[index] for index in encoded.rows]
-        unit.row_ids += [row_ids[index] for index in encoded.rows]
+        unit.row_ids += [said[index].row_id for index in encoded.rows]
+        if self._kind.has_prompts:
+            unit.prompt_hashes += [said[index].prompt_hash for index in encoded.rows]
+        if self._keep_columns:
+            unit.kept += [said[index].kept for index in encoded.rows]
         for index in sorted(encoded.notes):
             unit.note(numbers[index], encoded.notes[index])
 
@@ -137,6 +141,8 @@ class UnitEncoder:
             row_ids=np.array(unit.row_ids, np.uint64),
             rejected_row_ids=np.array([row_id for _, row_id in unit.drops], np.uint64),
             columns=_join_columns([batch.columns for batch in unit.batches if batch.columns is not None]),
+            prompt_hashes=np.array(unit.prompt_hashes, np.uint64) if self._kind.has_prompts else None,
+            kept_columns=_kept_columns(self._keep_columns, unit.kept) if self._keep_columns else None,
         )
 
     def _tally(self, unit: _Collected, shard: TokenShard, size: int, seconds: float) -> Tally:
@@ -144,6 +150,7 @@ class UnitEncoder:
         tokens = trained = len(shard.ids.values)
         if self._kind.has_mask:
             trained = int(trained_counts(self._kind.with_default_mask(shard.segments)).sum())
+        findings = (Finding(note, count, row=unit.first_noted[note]) for note, count in unit.notes.items())
         return Tally(
             read=unit.read,
             examples=len(shard.ids),
@@ -151,14 +158,16 @@ class UnitEncoder:
             trained=trained,
             rejected=dict(Counter(drop.reason for drop in drops)),
             first_rejections={drop.reason: drop for drop in reversed(drops)},
-            findings=merge_findings(
-                Finding(note, count, row=unit.first_noted[note]) for note, count in unit.notes.items()
-            ),
+            findings=merge_findings(finding for finding in findings if not self._reader.answers(finding.note)),
             lengths=length_histogram(shard.ids.lengths),
             engines={self._text.engine_name: 1},
             bytes=size,
             seconds=seconds,
         )
+
+
+def _kept_columns(names: tuple[str, ...], rows: list[tuple[bytes | None, ...]]) -> pa.StructArray:
+    return pa.array(rows, pa.struct([(name, pa.large_string()) for name in names]))
 
 
 def _join_columns(tables: list[pa.Table]) -> pa.StructArray | None:

@@ -20,9 +20,10 @@ _SAMPLE_UNIT_BYTES = 1 << 18
 def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
     """Cuts a file into units, with the reader for its format.
 
-    Given a `column`, Parquet and Arrow files are read for that column alone. Passing `unit_bytes` says that the
-    caller may stop early, so a Hub file is not downloaded whole.
+    Given a `column`, Parquet and Arrow files are read for that column alone, unless a key of the source needs others.
+    Passing `unit_bytes` says that the caller may stop early, so a Hub file is not downloaded whole.
     """
+    column = None if spec.reads_other_columns else column
     kind, spec = _format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
     unit_bytes = unit_bytes or units.UNIT_BYTES
