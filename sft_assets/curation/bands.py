@@ -28,7 +28,7 @@ def band_count(threshold: float) -> int:
 
 
 def band_keys(signatures: Signatures, rows: np.ndarray, threshold: float) -> Iterator[np.ndarray]:
-    """Yields the uint64 key of these rows' buckets, band by band. One band is the digest, so that copies always meet."""
+    """Yields the uint64 key of these rows' buckets, band by band. The digest is a band, so that copies always meet."""
     yield signatures.digests[rows]
     width, minhashes = band_width(threshold), signatures.minhashes[rows]
     factors = scramble(np.arange(1, MINHASHES + 1, dtype=np.uint64))
@@ -69,6 +69,10 @@ class Buckets:
             later.append(own)
             earlier.append(own - back)
         return self.members[np.concatenate(later)], self.members[np.concatenate(earlier)]
+
+    def firsts(self) -> np.ndarray:
+        """Returns the first member of each member's bucket."""
+        return self.members[np.arange(len(self.members)) - self.ranks]
 
     def inner(self) -> np.ndarray:
         """Returns the members that no row outside these keys would be paired with."""

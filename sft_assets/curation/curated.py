@@ -13,13 +13,21 @@ from sft_assets.store.fingerprint import Seal, all_hold
 
 DROPS_FILE = "drops.arrow"  # a record batch for each shard
 DROPS = pa.schema(
-    {"row": pa.int64(), "reason": pa.string(), "detail": pa.string(), "match": pa.string(), "score": pa.float64()}
+    {
+        "row": pa.int64(),
+        "part": pa.int64(),  # among the rows that `transform` made of that one, from 0
+        "reason": pa.string(),
+        "detail": pa.string(),
+        "match": pa.string(),
+        "score": pa.float64(),
+    }
 )
 _RECORD = "curated.json"
 
 
 class CuratedRecord(msgspec.Struct, frozen=True):
     fingerprint: str
+    inputs: dict[str, str]  # a fingerprint for each thing that it depends on, to say what changed
     compared: dict[str, int]  # rows, by source
     dropped: dict[str, dict[str, int]]  # rows, by source and reason
     matches: list[MatchSample]

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.curation.scans import SignedUnit
+from sft_assets.curation.scans import ScannedUnit, SignedUnit
 from sft_assets.curation.signatures import BATCH_ROWS, MINHASHES, similarities
 
 _MAX_OPEN_UNITS = 64
@@ -27,9 +26,9 @@ class _Group:
 class SignedRows:
     """Numbers the rows from 0 through all the units, and fetches what is known of any of them."""
 
-    def __init__(self, paths: list[Path], counts: list[int]) -> None:
-        self.starts = offsets_of(counts)
-        self.unit = lru_cache(_MAX_OPEN_UNITS)(lambda number: SignedUnit.open(paths[number]))
+    def __init__(self, units: list[ScannedUnit]) -> None:
+        self.starts = offsets_of([unit.rows for unit in units])
+        self.unit = lru_cache(_MAX_OPEN_UNITS)(lambda number: SignedUnit.open(str(units[number].signatures)))
 
     def units_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1

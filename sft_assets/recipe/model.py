@@ -9,6 +9,8 @@ from pydantic import (
     model_validator,
 )
 
+from sft_assets.core.errors import suggest
+from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.section import Name, Section
@@ -23,6 +25,7 @@ class Recipe(Section):
     schedule: str = "0 2 * * *"
     tokenizer: TokenizerSpec
     sources: Annotated[dict[Name, SourceSpec], Field(min_length=1)]
+    benchmarks: dict[Name, BenchmarkSpec] = {}
     checks: Checks = Checks()
     datasets: Annotated[dict[Name, DatasetSpec], Field(min_length=1)]
 
@@ -43,6 +46,18 @@ class Recipe(Section):
             if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
                 raise ValueError(f"datasets: `{name}` and `{other}` differ too little to be told apart everywhere.")
         return self
+
+    @model_validator(mode="after")
+    def _known_benchmarks(self) -> Self:
+        for dataset, spec in self.datasets.items():
+            for name in spec.decontaminate.against if spec.decontaminate else ():
+                if name not in self.benchmarks:
+                    hint = suggest(name, self.benchmarks) if self.benchmarks else "Add it under `benchmarks`."
+                    raise ValueError(f"datasets.{dataset}.decontaminate: there is no benchmark `{name}`. {hint}")
+        return self
+
+    def benchmarks_for(self, dataset: DatasetSpec) -> dict[str, BenchmarkSpec]:
+        return {name: self.benchmarks[name] for name in dataset.decontaminate.against} if dataset.decontaminate else {}
 
     def checks_for(self, source: SourceSpec) -> Checks:
         """Returns the recipe's checks, with the figures that the source sets for itself."""
@@ -68,4 +83,7 @@ class Recipe(Section):
             }
         )
         sources = {key: source.anchored(anchor) for key, source in self.sources.items()}
-        return self.model_copy(update={"root": anchor(self.root), "tokenizer": tokenizer, "sources": sources})
+        benchmarks = {name: benchmark.anchored(anchor) for name, benchmark in self.benchmarks.items()}
+        return self.model_copy(
+            update={"root": anchor(self.root), "tokenizer": tokenizer, "sources": sources, "benchmarks": benchmarks}
+        )

@@ -1,9 +1,11 @@
 """What a recipe asks for, with its patterns resolved: all of it, or the part that a command names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sft_assets.core.errors import UserError, suggest
+from sft_assets.recipe.benchmark import BenchmarkSpec
+from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition, list_partitions, match_keys
@@ -17,6 +19,16 @@ class Target:
     name: str
     spec: DatasetSpec
     partitions: dict[str, Partition]  # in the order of its `sources`
+    benchmarks: dict[str, BenchmarkSpec] = field(default_factory=dict)  # those that `decontaminate` names
+
+    @property
+    def is_curated(self) -> bool:
+        return bool(self.benchmarks) or isinstance(self.spec.dedup, NearDedup)
+
+    @property
+    def steps(self) -> list[str]:
+        """Returns the names of its assets, in order."""
+        return [*(["curated"] if self.is_curated else []), "mix", *self.formats, "published"]
 
     @property
     def formats(self) -> list[str]:
@@ -46,6 +58,11 @@ class Selection:
     tokenizer: TokenizerSpec
     partitions: dict[str, Partition]  # in the recipe's order
     targets: dict[str, Target]
+    unused_benchmarks: tuple[str, ...] = ()
+
+    @property
+    def benchmarks(self) -> dict[str, BenchmarkSpec]:
+        return {name: spec for target in self.targets.values() for name, spec in target.benchmarks.items()}
 
     def narrowed(self, sources: list[str], datasets: list[str]) -> "Selection":
         """Returns just these datasets with their sources, and the sources that these patterns match."""
@@ -64,6 +81,7 @@ def select_all(recipe: Recipe) -> Selection:
     targets = {}
     for name, spec in recipe.datasets.items():
         keys = match_keys(spec.sources, partitions, f"datasets.{name}.sources")
-        targets[name] = Target(name, spec, {key: partitions[key] for key in keys})
+        targets[name] = Target(name, spec, {key: partitions[key] for key in keys}, recipe.benchmarks_for(spec))
         targets[name].weights()  # a mistake there shouldn't wait for the mix
-    return Selection(recipe.tokenizer, partitions, targets)
+    unused = [name for name in recipe.benchmarks if not any(name in own.benchmarks for own in targets.values())]
+    return Selection(recipe.tokenizer, partitions, targets, tuple(unused))

@@ -1,0 +1,88 @@
+"""The texts of a unit's rows, a batch at a time, and which of them near-duplicates are judged by."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.curation.signatures import BATCH_ROWS
+from sft_assets.kinds.base import RowKind
+from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.texts import RoleText
+
+# By the value of `compare`. Many unlike rows share a system prompt or a tool list, so neither is here.
+COMPARED_ROLES = {
+    "all": frozenset({"user", "assistant", "reasoning", "tool_call", "tool", "text"}),
+    "prompt": frozenset({"user", "text"}),
+}
+
+# A row's key is its number within the unit, and below that its place among those that `transform` made of that row.
+PART_BITS = 32
+_BATCH_CHARACTERS = 1 << 19
+
+
+@dataclass
+class TextBatch:
+    keys: list[int] = field(default_factory=list)  # [rows]
+    counts: list[int] = field(default_factory=list)  # [rows]: of its texts
+    roles: list[str] = field(default_factory=list)  # [texts]
+    texts: list[str] = field(default_factory=list)  # [texts]
+
+    def compared_words(self, words: Ragged, compare: str) -> tuple[np.ndarray, Ragged]:
+        """Returns the keys of the rows that have something to compare, and of each the words of those texts as one.
+
+        `words` are those of `texts`. Texts that have no word between them, such as emoji, are one word together.
+        """
+        is_compared = np.fromiter(map(COMPARED_ROLES[compare].__contains__, self.roles), bool, len(self.roles))
+        chosen = np.flatnonzero(is_compared)
+        if len(chosen) < len(words):
+            words = words.take(chosen)
+        counts = Ragged(is_compared, offsets_of(self.counts)).sums()
+        texts_by_row = Ragged(chosen, offsets_of(counts[counts > 0]))
+        by_row = Ragged(words.values, words.offsets[texts_by_row.offsets])
+        wordless = {row: self._as_one_word(texts_by_row[row]) for row in np.flatnonzero(by_row.lengths == 0).tolist()}
+        return np.array(self.keys, np.int64)[counts > 0], by_row.replace(wordless)
+
+    def _as_one_word(self, texts: np.ndarray) -> np.ndarray:
+        joined = "".join("".join(self.texts[text].split()) for text in texts)
+        return np.array([xxh3_64_intdigest(joined.encode(errors="surrogatepass"))], np.uint64)
+
+
+def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[tuple[int, list[RoleText]]]:
+    """Yields the key and the texts of each of a unit's rows.
+
+    It leaves out those that every tokenizer rejects for having no answer, or one of them could be the copy that stays.
+    """
+    last = part = 0
+    for number, content in contents:
+        part = part + 1 if number == last else 0
+        last = number
+        if kind.has_mask and isinstance(content, Conversation) and not any(map(_is_answer, content.messages)):
+            continue
+        if texts := kind.texts(content):
+            yield number << PART_BITS | part, texts
+
+
+def text_batches(rows: Iterable[tuple[int, list[RoleText]]]) -> Iterator[TextBatch]:
+    batch, size = TextBatch(), 0
+    for key, texts in rows:
+        batch.keys.append(key)
+        batch.counts.append(len(texts))
+        for role, text in texts:
+            batch.roles.append(role)
+            batch.texts.append(text)
+            size += len(text)
+        if size >= _BATCH_CHARACTERS or len(batch.keys) == BATCH_ROWS:
+            yield batch
+            batch, size = TextBatch(), 0
+    if batch.keys:
+        yield batch
+
+
+def _is_answer(message: Message) -> bool:
+    if message.role != "assistant" or not message.trainable:
+        return False
+    return bool(message.content.strip() or message.tool_calls or message.function_calls or message.reasoning.strip())

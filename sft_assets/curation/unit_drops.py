@@ -1,0 +1,123 @@
+"""A unit's contaminated rows and near-duplicates as drops, with a few of them picked to be shown."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sft_assets.curation.curated import DROPS
+from sft_assets.curation.near import UnitList
+from sft_assets.curation.row_texts import PART_BITS
+from sft_assets.curation.scans import ScannedUnit, open_scan
+from sft_assets.curation.signatures import scramble
+from sft_assets.curation.signed_rows import SignedRows
+
+CONTAMINATED, NEAR_DUPLICATE = "contaminated", "near_duplicate"
+# Of each reason, so many are shown: those nearest the threshold, and some by lot.
+_NEAREST, _BY_LOT = 5, 3
+_DETAILS = pa.array([f"it shares {percent}% of its runs of words with " for percent in range(101)])
+
+
+@dataclass(frozen=True, order=True)
+class RowRef:
+    unit: int
+    key: int
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A drop that may be shown beside its match."""
+
+    reason: str
+    score: float
+    lot: int
+    row: RowRef
+    match: str
+    kept: RowRef | None  # of a near-duplicate
+
+
+@dataclass(frozen=True)
+class UnitDrops:
+    drops: pa.RecordBatch  # of `DROPS`
+    counts: Counter[str]
+    picks: list[Pick]
+
+
+@dataclass(frozen=True)
+class _Found:
+    """One reason's drops in a unit. All arrays are [drops]."""
+
+    reason: str
+    keys: np.ndarray
+    details: pa.Array
+    matches: pa.Array
+    scores: np.ndarray
+    kept: np.ndarray | None = None  # [drops, 2]: the unit and the key of each match
+
+
+def unit_drops(listed: UnitList, number: int) -> UnitDrops:
+    units = listed.load()
+    found = []
+    if contaminated := units[number].contaminated:
+        found.append(_contaminated(contaminated))
+    if units[number].signatures:
+        found.append(_near_duplicates(listed.near_duplicates(number), units))
+    drops = pa.concat_tables(map(_as_table, found)).sort_by([("row", "ascending"), ("part", "ascending")])
+    return UnitDrops(
+        pa.record_batch([column.combine_chunks() for column in drops.columns], schema=DROPS),
+        Counter({own.reason: len(own.keys) for own in found}),
+        [pick for own in found for pick in _picks(own, number)],
+    )
+
+
+def shown(picks: Iterable[Pick]) -> list[Pick]:
+    """Returns those of the picks that are shown: by reason, and then from the lowest score."""
+    by_score = sorted(picks, key=lambda pick: (pick.reason, pick.score, pick.lot))
+    chosen = set()
+    for reason in (CONTAMINATED, NEAR_DUPLICATE):
+        own = [pick for pick in by_score if pick.reason == reason]
+        chosen.update(own[:_NEAREST], sorted(own[_NEAREST:], key=lambda pick: pick.lot)[:_BY_LOT])
+    return [pick for pick in by_score if pick in chosen]
+
+
+def _contaminated(path: str) -> _Found:
+    scan = open_scan(path)
+    return _Found(
+        CONTAMINATED, np.from_dlpack(scan["key"]), scan["detail"], scan["match"], np.from_dlpack(scan["score"])
+    )
+
+
+def _near_duplicates(links: np.ndarray, units: list[ScannedUnit]) -> _Found:
+    table = SignedRows(units)
+    kept_units, kept_keys = table.units_of(links["earlier"]), table.keys(links["earlier"])
+    row_bases = np.array([unit.row_base for unit in units], np.int64)
+    kept_rows = pa.array(row_bases[kept_units] + (kept_keys >> PART_BITS)).cast(pa.string())
+    matches = pc.binary_join_element_wise(pa.array([unit.place for unit in units]).take(kept_units), kept_rows, ":")
+    scores = np.ascontiguousarray(links["score"])
+    percents = (scores * 100 + 1e-9).astype(np.int64)  # rounded down, so that only a copy has 100
+    details = pc.binary_join_element_wise(_DETAILS.take(percents), matches, "")
+    kept = np.column_stack([kept_units, kept_keys])
+    return _Found(NEAR_DUPLICATE, table.keys(links["row"]), details, matches, scores, kept)
+
+
+def _as_table(found: _Found) -> pa.Table:
+    rows, parts = np.divmod(found.keys, 1 << PART_BITS)
+    reasons = pa.repeat(found.reason, len(rows))
+    return pa.table([rows, parts, reasons, found.details, found.matches, found.scores], schema=DROPS)
+
+
+def _picks(found: _Found, unit: int) -> list[Pick]:
+    """Returns all that `shown` could choose of a unit's drops."""
+    lots = scramble(scramble(found.keys.astype(np.uint64)) + np.uint64(unit))
+    nearest = np.lexsort((lots, found.scores))[:_NEAREST]
+    picks = []
+    for drop in np.union1d(nearest, np.argsort(lots)[: _NEAREST + _BY_LOT]).tolist():
+        row = RowRef(unit, found.keys.item(drop))
+        kept = None if found.kept is None else RowRef(*found.kept[drop].tolist())
+        picks.append(
+            Pick(found.reason, found.scores.item(drop), lots.item(drop), row, found.matches[drop].as_py(), kept)
+        )
+    return picks

@@ -1,0 +1,106 @@
+"""What a worker does with a unit's texts: scan them for curating, or fetch those of a few rows to be shown."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sft_assets.curation.row_texts import PART_BITS, keyed_texts, text_batches
+from sft_assets.curation.scans import CONTAMINATED, ScanRecord, SignedUnit, save_scan
+from sft_assets.curation.signatures import Signatures
+from sft_assets.curation.words import words_of
+from sft_assets.kinds import kind_of
+from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.texts import RoleText
+from sft_assets.shards.source_reader import read_contents
+from sft_assets.sources.files import DataFile
+from sft_assets.sources.raw import Shape
+from sft_assets.sources.units import Blank, Unit, naming_file_in_errors, out_of_memory
+from sft_assets.stages.benchmarks import PinnedBenchmark, detector_for
+
+
+@dataclass(frozen=True)
+class UnitTexts:
+    """A unit, with all that it takes to read its texts."""
+
+    spec: SourceSpec
+    shape: Shape
+    file: DataFile
+    unit: Unit
+
+    def rows(self, numbers: Collection[int] | None = None) -> Iterator[tuple[int, list[RoleText]]]:
+        """Yields the key and the texts of each row, or of those with these numbers."""
+        items = self._items()
+        if numbers is not None:
+            items = (item if number in numbers else Blank for number, item in enumerate(items, 1))
+        kind = kind_of(self.shape)
+        return keyed_texts(read_contents(items, kind, self.spec, self.shape), kind)
+
+    def _items(self) -> Iterator[Any]:
+        with naming_file_in_errors(self.file):
+            yield from self.unit.rows()
+            self.file.require_unchanged()
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    compare: str | None  # None without near-duplicates
+    benchmarks: tuple[PinnedBenchmark, ...]
+    coverage: float
+
+
+@dataclass(frozen=True)
+class ScanTask:
+    texts: UnitTexts
+    settings: ScanSettings
+    # Where to save each scan, or None if it is not wanted.
+    signatures: Path | None
+    contaminated: Path | None
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    size: int
+    records: dict[Path, ScanRecord]
+
+
+def scan_unit(task: ScanTask) -> ScanResult:
+    try:
+        return ScanResult(task.texts.unit.size, _scan(task))
+    except MemoryError:
+        raise out_of_memory(task.texts.file) from None
+
+
+def fetch_texts(task: tuple[UnitTexts, set[int]]) -> dict[int, list[RoleText]]:
+    """Returns the texts of a unit's rows that have these keys."""
+    texts, keys = task
+    return {key: own for key, own in texts.rows({key >> PART_BITS for key in keys}) if key in keys}
+
+
+def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
+    settings = task.settings
+    keys, signatures, contaminated = [np.empty(0, np.int64)], [], []
+    searched = 0
+    for batch in text_batches(task.texts.rows()):
+        words = words_of(batch.texts)
+        searched += len(batch.keys)
+        if task.contaminated:
+            rows = np.repeat(batch.keys, batch.counts)
+            contaminated += detector_for(settings.benchmarks).find(words, rows, settings.coverage)
+        if task.signatures and settings.compare:
+            compared, their_words = batch.compared_words(words, settings.compare)
+            keys.append(compared)
+            signatures.append(Signatures.of(their_words))
+
+    records = {}
+    if task.signatures:
+        signed = SignedUnit(np.concatenate(keys), Signatures.concatenate(signatures))
+        records[task.signatures] = save_scan(task.signatures, signed.to_arrow(), len(signed.keys))
+    if task.contaminated:
+        found = [{"key": own.row, "detail": own.detail, "match": own.match, "score": own.score} for own in contaminated]
+        scan = pa.RecordBatch.from_pylist(found, CONTAMINATED)
+        records[task.contaminated] = save_scan(task.contaminated, scan, searched)
+    return records
