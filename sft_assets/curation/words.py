@@ -18,7 +18,7 @@ from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
 _BLOCK = 1 << 15
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
-# A character is spelt as codes: `_GAP` between words, or a letter's code point, with `_ALONE` if it is a word by itself.
+# A character is spelt as codes: `_GAP` between words, or a letter's code point, with `_ALONE` if it is a whole word.
 _GAP = 0
 _ALONE = 1 << 24
 _MAX_CODES = 4
@@ -82,6 +82,14 @@ def ngrams_of(words: Ragged, n: int) -> Ragged:
     within = np.ones(len(words.values), bool)
     within[np.repeat(words.offsets[:-1] + counts, tails) + positions_in(tails)] = False
     return Ragged(hashes[within[: len(hashes)]], offsets_of(counts))
+
+
+def span_hashes(words: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns a hash of each `words[start : start + length]`, at a cost that doesn't grow with the spans' lengths."""
+    powers, inverses = _powers(len(words) + 1)
+    sums = np.zeros(len(words) + 1, np.uint64)
+    np.cumsum(words * powers[:-1], out=sums[1:])
+    return (sums[starts + lengths] - sums[starts]) * inverses[starts]
 
 
 def _spell(character: str) -> list[int]:
@@ -178,17 +186,19 @@ def _word_starts(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(is_start)
 
 
-@cache
-def _powers() -> tuple[np.ndarray, np.ndarray]:
+def _powers(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the multiplier's powers modulo 2**64, and their inverses."""
     bases = np.array([[_MULTIPLIER], [pow(_MULTIPLIER, -1, 1 << 64)]], np.uint64)
-    powers, inverses = np.cumprod(np.repeat(bases, _BLOCK * _MAX_CODES, axis=1), axis=1)
+    powers, inverses = np.cumprod(np.repeat(bases, count, axis=1), axis=1)
     return powers, inverses
+
+
+_cached_powers = cache(_powers)
 
 
 def _hash_words(codes: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Returns a polynomial of each word's codes, scrambled by splitmix64's finalizer."""
-    powers, inverses = _powers()
+    powers, inverses = _cached_powers(_BLOCK * _MAX_CODES)
     # A gap adds nothing, so a word's sum runs to the next word. The inverse takes out where the word stands.
     sums = np.zeros(len(codes) + 1, np.uint64)
     np.cumsum(codes * powers[: len(codes)], out=sums[1:])
