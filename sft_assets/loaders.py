@@ -13,7 +13,8 @@ from sft_assets.core.ragged import positions_in
 from sft_assets.formats import freqsft
 from sft_assets.formats.dataset import find_dataset_folder
 from sft_assets.formats.parquet import IGNORED
-from sft_assets.published.build import Build, still_current
+from sft_assets.published.build import Build
+from sft_assets.published.manifest import read_manifest
 
 try:
     import torch
@@ -32,14 +33,15 @@ class SFTDataset(Dataset):
     def __init__(self, path_prefix: str | os.PathLike[str], max_seq_len: int | None = None) -> None:
         self._prefix = Path(path_prefix)
         home = find_dataset_folder(self._prefix.absolute()) if self._prefix.parent.name == "freqsft" else None
-        self._build = Build.at(home) if home else None
+        self._build = Build.of(home, read_manifest(home), "freqsft") if home else None
         self.num_examples, self.file_seq_len, self.vocab_size, self.pad_id = self._reader.header
         self.seq_len = min(max_seq_len or self.file_seq_len, self.file_seq_len)
 
     @cached_property
     def _reader(self) -> freqsft.Reader:
-        with still_current(self._build):
-            return freqsft.Reader(self._prefix.parent, self._prefix.name, None)
+        if self._build:
+            return self._build.open(lambda files: freqsft.Reader(files / "freqsft", self._prefix.name, None))
+        return freqsft.Reader(self._prefix.parent, self._prefix.name, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reader"}

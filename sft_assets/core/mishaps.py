@@ -57,6 +57,13 @@ def explain_mishap(error: BaseException, place: Path | None = None) -> str | Non
     return explain_mishap(error.__cause__, place) if error.__cause__ else None
 
 
+def raise_if_mishap(error: Exception, place: Path | None) -> None:
+    """Raises a `UserError` if a file could not be read for a reason that says nothing of its bytes."""
+    is_of_the_file = isinstance(error, OSError) and error.errno in (None, errno.ENOENT, errno.EINVAL, errno.EISDIR)
+    if not is_of_the_file and (message := explain_mishap(error, place)):
+        raise UserError(message) from None
+
+
 def no_room(place: object) -> str:
     return f"There is no room left for {place}. Free some, as `sft-assets clean` may, and build again to resume."
 

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged, UserError, suggest
 from sft_assets.core.examples import Example
+from sft_assets.core.mishaps import explaining_mishaps, raise_if_mishap
 from sft_assets.core.segments import describe
 from sft_assets.formats import FORMATS, freqsft
-from sft_assets.published.build import Build, still_current
+from sft_assets.formats.base import BaseReader
+from sft_assets.published.build import Build, Replaced
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.manifest import read_manifest
 
@@ -34,20 +37,34 @@ class Dataset:
         self.split = split
         self._index_folder = index_folder
         self._build = build
-        with still_current(build):
-            self._open()
+        self._index, self._reader = self._open()
 
-    def _open(self) -> None:
-        folder, split, index_folder = self.path, self.split, self._index_folder
+    def _open(self) -> tuple[ExampleIndex | None, BaseReader]:
+        with explaining_mishaps(self.path):
+            if self._build:
+                return self._build.open(lambda files: self._open_at(files / self.format, files / "index"))
+            return self._open_at(self.path, self._index_folder)
+
+    def _open_at(self, folder: Path, index_folder: Path | None) -> tuple[ExampleIndex | None, BaseReader]:
+        split = self.split
         try:
-            self._index = ExampleIndex(index_folder, split) if index_folder else None
+            index = ExampleIndex(index_folder, split) if index_folder else None
         except (OSError, ValueError, EOFError) as error:
+            raise_if_mishap(error, index_folder)
             raise Damaged(f"{index_folder} is damaged: {error}") from None
-        self._reader = FORMATS[self.format].reader(folder, split, self._index)
-        if self._index and len(self._index) != len(self._reader):
-            raise Damaged(
-                f"{folder} has {len(self._reader):,} {split} examples, but its index has {len(self._index):,}."
-            )
+        reader = FORMATS[self.format].reader(folder, split, index)
+        if index and len(index) != len(reader):
+            raise Damaged(f"{folder} has {len(reader):,} {split} examples, but its index has {len(index):,}.")
+        return index, reader
+
+    def _read(self, index: int) -> Batch:
+        try:
+            return self._reader.read(index, index + 1)
+        except Replaced:  # only a reader that opens its files as it goes meets this
+            if self._build is None:
+                raise
+        self._index, self._reader = self._open()
+        return self._reader.read(index, index + 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.path, self.format, self.split, self._index_folder, self._build)
@@ -65,7 +82,7 @@ class Dataset:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no example {index} among {len(self):,}")
         index = operator.index(index) % len(self)
-        batch = self._reader.read(index, index + 1)
+        batch = self._read(index)
         if self._index is None:
             return Example(batch.ids.values, batch.full_mask)
         segments = describe(self._index.segments_of(index, index + 1).values)
@@ -97,7 +114,7 @@ def open_dataset(path: str | os.PathLike[str], *, split: str | None = None, form
     for what, name, choices in (("output", format, manifest.formats), ("split", split, manifest.splits)):
         if name not in choices:
             raise UserError(f"{home} has no {what} `{name}`. {suggest(name, choices)}")
-    return Dataset(files / format, format, split, files / "index", Build(home, manifest.fingerprints["mix"]))
+    return Dataset(files / format, format, split, files / "index", Build.of(home, manifest, format))
 
 
 def find_dataset_folder(path: Path) -> Path | None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sft_assets.core.errors import Damaged
+from sft_assets.core.mishaps import raise_if_mishap
 from sft_assets.core.ragged import offsets_of
 from sft_assets.published.build import replaced
 
@@ -49,6 +50,7 @@ class ShardFolder:
                 self._stamps[path] = _stamp(path)
                 metadata = pq.read_metadata(path)
             except (pa.ArrowException, OSError) as error:
+                raise_if_mishap(error, path)
                 raise Damaged(f"{path} can't be read as Parquet: {error}") from None
             self._groups += [(path, metadata, group) for group in range(metadata.num_row_groups)]
         if not self._groups:
@@ -71,6 +73,7 @@ class ShardFolder:
             with pq.ParquetFile(path, metadata=metadata) as file:
                 return file.read_row_group(group, use_threads=False)
         except (pa.ArrowException, OSError) as error:
+            raise_if_mishap(error, path)
             raise Damaged(f"{path} can't be read as Parquet: {error}") from None
         finally:
             if _stamp(path) != self._stamps[path]:  # a shard is opened for each read, since there may be thousands

@@ -1,50 +1,51 @@
-"""Remove the shards and the working files that the recipe no longer uses. Published datasets stay."""
+"""Remove what no recipe of a root uses: shards, working files and old builds. What is under `datasets/` stays."""
 
-import shutil
+import logging
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
+from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
 from sft_assets.shards.stored import stored_index
+from sft_assets.stages.builds import build_folder, kept_builds
+from sft_assets.stages.claims import Claim, claims_of_others, own_file_keys
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
+from sft_assets.stages.publish import stored_manifest
 from sft_assets.stages.token_keys import file_key, token_settings
+from sft_assets.stages.write import OutputRecord
+from sft_assets.store.atomic import discard, leftovers_of, load_record
 from sft_assets.store.root import Root
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
 
+log = logging.getLogger(__name__)
+
+KEPT_BUILDS = 2  # the published one, and the one before it
+
 
 def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[int, int]:
-    """Returns how many files were removed, and their bytes."""
+    """Returns how many files were removed, and the bytes that this freed."""
+    root = store.root
     with store.writing():
+        others = claims_of_others(store, selection.targets)
         tokenizer = stored_tokenizer(selection.tokenizer, store)
         wanted = {key for partition in selection.partitions.values() for key in _file_keys(partition, tokenizer, store)}
-        unused = _unused_paths(selection, wanted, store.root)
-        sizes = [file.stat().st_size for path in unused for file in (path, *path.rglob("*")) if file.is_file()]
+        wanted |= {key for other in others for key in _claimed_file_keys(other, root)}
+        sources = {*selection.partitions, *(key for other in others for key in (*other.file_keys, *other.unfinished))}
+        unused = [*_unused_of_sources(sources, wanted, root), *_unused_of_datasets(selection, others, store)]
+        figures = _files_and_bytes(unused)
         if not dry_run:
-            for path in unused:
-                _remove(path)
+            _remove(unused, root)
             # A machine that has not built yet doesn't know which shards are wanted.
             if store.mirror and all(stored_index(key, store) for key in selection.partitions):
                 store.mirror.remove_shards_except(wanted)
-    return len(sizes), sum(sizes)
-
-
-def _unused_paths(selection: Selection, file_keys: set[str], root: Root) -> list[Path]:
-    shards = [folder for folder in root.shards.glob("*") if folder.name not in file_keys]
-    drafts = [draft for key in file_keys for draft in (root.shards / key).glob(".*.draft")]
-    datasets = [folder for folder in root.work("").glob("*") if folder.name not in selection.targets]
-    records = {*root.raw("").parent.glob("*"), *root.tokens("").parent.glob("*")}
-    records -= {path for key in selection.partitions for path in (root.raw(key), root.tokens(key))}
-    return [*shards, *drafts, *datasets, *records]
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
+    return figures
 
 
 def _file_keys(partition: Partition, tokenizer: TokenizerInfo | None, store: Store) -> list[str]:
@@ -57,4 +58,72 @@ def _file_keys(partition: Partition, tokenizer: TokenizerInfo | None, store: Sto
         except UserError:
             pass
     index = stored_index(partition.key, store)
-    return [file.key for file in index.files] if index else []
+    # The index may be another recipe's, of a source with the same key.
+    return own_file_keys(partition.key, store) + ([file.key for file in index.files] if index else [])
+
+
+def _claimed_file_keys(claim: Claim, root: Root) -> Iterator[str]:
+    """Yields the keys of another recipe's shards. If its build stopped short, any that is newer may be its."""
+    for keys in claim.file_keys.values():
+        yield from keys
+    if claim.unfinished:
+        since = min(claim.unfinished.values())
+        yield from (folder.name for folder in root.shards.glob("*") if folder.stat().st_mtime_ns >= since)
+
+
+def _unused_of_sources(source_keys: set[str], file_keys: set[str], root: Root) -> list[Path]:
+    shards = [folder for folder in root.shards.glob("*") if folder.name not in file_keys]
+    drafts = [draft for key in file_keys for draft in (root.shards / key).glob(".*.draft")]
+    records = {*root.raw("").parent.glob("*"), *root.tokens("").parent.glob("*")}
+    records -= {path for key in source_keys for path in (root.raw(key), root.tokens(key))}
+    return [*shards, *drafts, *records]
+
+
+def _unused_of_datasets(selection: Selection, others: list[Claim], store: Store) -> Iterator[Path]:
+    root = store.root
+    known = {folder.name for parent in (root.work(""), root.builds("")) for folder in parent.glob("*/")}
+    for name in sorted(known - {name for other in others for name in other.datasets}):
+        manifest = stored_manifest(name, store)
+        if name in selection.targets:
+            yield from (folder for folder in root.work(name).glob("*") if not _is_published(folder, manifest))
+        elif root.work(name).exists():
+            yield root.work(name)
+        is_wanted = name in selection.targets or os.path.lexists(root.published(name))
+        yield from _old_builds(name, manifest, root) if is_wanted else kept_builds(name, root)
+        yield from leftovers_of(root.published(name))
+        yield from root.builds(name).glob(".*.draft")
+        yield from root.builds(name).glob(".*.previous*")
+    yield from leftovers_of(root.tokenizer)
+
+
+def _is_published(folder: Path, manifest: Manifest | None) -> bool:
+    """Returns whether a working folder is one that the published build was made from."""
+    if manifest is None or not folder.is_dir():
+        return False
+    if folder.name in manifest.fingerprints.values():
+        return True
+    output = load_record(folder / "output.json", OutputRecord)
+    published = {(name, entry.xxh128) for name, entry in manifest.files.items()}
+    return output is not None and all((name, seal.xxh128) in published for name, seal in output.files.items())
+
+
+def _old_builds(dataset: str, manifest: Manifest | None, root: Root) -> list[Path]:
+    current = build_folder(manifest, root) if manifest else None
+    return sorted(kept_builds(dataset, root), key=lambda folder: folder == current)[:-KEPT_BUILDS]
+
+
+def _files_and_bytes(paths: list[Path]) -> tuple[int, int]:
+    """Counts the files under these paths, and the bytes of those that have no other link."""
+    found = [file.lstat() for path in paths for file in (path, *path.rglob("*"))]
+    links = Counter((own.st_dev, own.st_ino, own.st_nlink, own.st_size) for own in found if stat.S_ISREG(own.st_mode))
+    return links.total(), sum(size for (_, _, all_links, size), count in links.items() if count == all_links)
+
+
+def _remove(paths: list[Path], root: Root) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            discard(path, root.scratch)
+        else:
+            path.unlink()
+    for path in [*filter(Path.exists, paths), *root.scratch.glob("*")]:
+        log.warning("%s can't be removed. It is in use, or not yours to delete; a later `clean` tries again.", path)

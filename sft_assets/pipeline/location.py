@@ -1,5 +1,6 @@
 """Where a recipe's results go."""
 
+import os
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
@@ -9,13 +10,13 @@ from sft_assets.store.store import Store
 
 def store_for(recipe: Recipe) -> Store:
     """Returns the store at the recipe's `root`. Refuses a recipe with an input in a folder that a build replaces."""
-    store = Store.at(recipe.root)
+    store = Store.at(recipe.root, recipe.file)
     inputs = {f"sources.{key}.path": source.path for key, source in recipe.sources.items()}
     inputs["tokenizer.name"] = recipe.tokenizer.name
     inputs["tokenizer.chat_template"] = recipe.tokenizer.chat_template
-    paths = {key: Path(path).resolve() for key, path in inputs.items() if path and Path(path).is_absolute()}
+    paths = {key: Path(os.path.realpath(path)) for key, path in inputs.items() if path and Path(path).is_absolute()}
     for folder in (store.root.tokenizer, *map(store.root.published, recipe.datasets)):
-        replaced = folder.resolve()
+        replaced = os.path.realpath(folder)
         for key, path in paths.items():
             if path.is_relative_to(replaced):
                 raise UserError(f"{key} is inside {folder}, which a build replaces. Move it, or change `root`.")

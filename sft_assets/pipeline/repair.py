@@ -3,57 +3,99 @@
 import logging
 from pathlib import Path
 
-from sft_assets.mixing.plan import Plan
+import msgspec
+
 from sft_assets.pipeline.pending import Pending
-from sft_assets.recipe.selection import Selection
-from sft_assets.shards.stored import shard_seals
+from sft_assets.recipe.selection import Selection, Target
+from sft_assets.shards.stored import shard_seals, stored_index
+from sft_assets.stages.builds import build_folder
+from sft_assets.stages.mix import leakage_verdict, stored_plan
 from sft_assets.stages.publish import stored_manifest
-from sft_assets.stages.write import intact_output_record
+from sft_assets.store.atomic import load_record
 from sft_assets.store.fingerprint import Seal
 from sft_assets.store.rot import Seals, seals_under
 from sft_assets.store.store import Store
-from sft_assets.tokenizer.frozen import is_sound
+from sft_assets.tokenizer.frozen import unsound_file
 
 log = logging.getLogger(__name__)
 
 
+class _AnyRecord(msgspec.Struct, frozen=True):
+    """What is read here of a record of any stage: the files beside it that it seals, if it does."""
+
+    files: dict[str, Seal] = {}
+
+
 def expose_rot(selection: Selection, work: Pending, store: Store, everything: bool) -> bool:
     """Reads what the pending work will use, or everything, and tells whether any of it was damaged."""
-    seals = dict(shard_seals(selection.partitions, store) if everything else {})
-    for name, target in selection.targets.items():
-        own = work.datasets.get(name)
-        if own and own.steps != ["published"]:
-            seals |= shard_seals(target.partitions, store)
-        if everything or (own and "mix" not in own.steps):
-            seals |= _work_seals(name, store)
-        if everything:
-            seals |= _published_seals(name, store)
-    rotten = store.rot.expose(seals)
+    rotten = store.rot.expose(_all_seals(selection, store) if everything else _needed_seals(selection, work, store))
     tokenizer = store.root.tokenizer
-    if (everything or work) and not work.tokenizer and not is_sound(tokenizer):
+    if (everything or work) and not work.tokenizer and (path := unsound_file(tokenizer)):
         (tokenizer / "tokenizer.json").unlink()  # without it, the tokenizer is pending
-        rotten.append(tokenizer)
+        rotten.append(path)
+    if everything:
+        rotten += [path for key in selection.partitions for path in _expose_shard_records(key, store)]
+        for name, target in selection.targets.items():
+            if not rotten and name not in work.datasets:
+                _restore_leakage_verdict(target, store)
     for path in rotten:
         log.warning("%s was damaged on disk, and is made again.", path)
     return bool(rotten)
 
 
-def _work_seals(dataset: str, store: Store) -> Seals:
-    """Returns the seals of a dataset's plans and outputs."""
+def _needed_seals(selection: Selection, work: Pending, store: Store) -> Seals:
     seals: dict[Path, Seal] = {}
-    for folder in store.root.work(dataset).glob("*/"):
-        plan = Plan.load(folder, store.root.shards)
-        if record := plan.record if plan else intact_output_record(folder):
-            seals |= seals_under(folder, record.files)
+    for name, own in work.datasets.items():
+        seals |= shard_seals(selection.targets[name].partitions, store) if own.steps != ["published"] else {}
+        # Even a dataset that waits for a source may turn out to have its plan already.
+        seals |= _sealed_in(list(store.root.work(name).glob("*/")))
+    return seals
+
+
+def _all_seals(selection: Selection, store: Store) -> Seals:
+    seals = dict(shard_seals(selection.partitions, store))
+    seals |= _sealed_in(list({path.parent for path in seals}))
+    for name in selection.targets:
+        seals |= _sealed_in(list(store.root.work(name).glob("*/")))
+        seals |= _published_seals(name, store)
+    return seals
+
+
+def _sealed_in(folders: list[Path]) -> Seals:
+    """Returns the seals that the records in these folders hold, such as those of a plan or an output."""
+    seals: dict[Path, Seal] = {}
+    for path in (path for folder in folders for path in folder.glob("*.json")):
+        if record := load_record(path, _AnyRecord):
+            seals |= seals_under(path.parent, record.files)
     return seals
 
 
 def _published_seals(dataset: str, store: Store) -> Seals:
     """Returns seals for the published files, which are not links to the stored ones in a root that was copied."""
-    manifest, folder = stored_manifest(dataset, store), store.root.published(dataset)
-    seals = {}
-    for name, entry in manifest.files.items() if manifest else ():
-        path = folder / name
-        if path.is_file():
-            seals[path] = Seal(entry.size, path.stat().st_mtime_ns, entry.xxh128)
-    return seals
+    manifest = stored_manifest(dataset, store)
+    if manifest is None:
+        return {}
+    folders = (store.root.published(dataset), build_folder(manifest, store.root))
+    entries = {folder / name: entry for folder in folders for name, entry in manifest.files.items()}
+    return {
+        path: Seal(own.size, path.stat().st_mtime_ns, own.xxh128) for path, own in entries.items() if path.is_file()
+    }
+
+
+def _expose_shard_records(source_key: str, store: Store) -> list[Path]:
+    """Returns the records of a source's shards that are lost. Its index then goes too, which makes it pending."""
+    index, shards = stored_index(source_key, store), store.root.shards
+    if index is None:
+        return []
+    paths = [shards / file.key / "units.json" for file in index.files]
+    paths += [(shards / shard.name).with_suffix(".json") for _, shard in index.shards()]
+    lost = [path for path in paths if load_record(path, msgspec.Raw) is None]
+    if lost:
+        store.root.tokens(source_key).unlink()
+    return lost
+
+
+def _restore_leakage_verdict(target: Target, store: Store) -> None:
+    manifest = stored_manifest(target.name, store)
+    if manifest and (plan := stored_plan(target, manifest.fingerprints["mix"], store)):
+        leakage_verdict(target, plan, store)

@@ -1,35 +1,70 @@
 """Which build of a dataset a reader opened, so that it is never handed another's examples."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from sft_assets.core.errors import UserError
-from sft_assets.published.manifest import read_manifest
+from sft_assets.core.errors import Damaged, UserError
+from sft_assets.published.manifest import Manifest, read_manifest
+
+T = TypeVar("T")
+
+NAME_DIGITS = 12
 
 
-def replaced(path: Path) -> UserError:
-    return UserError(
-        f"{path} was built again or removed since it was opened. Open it again, or train from a copy of the dataset."
+class Replaced(UserError):
+    """The files that a reader opened are no longer where they were."""
+
+
+def replaced(path: Path) -> Replaced:
+    return Replaced(
+        f"{path} was built again or removed since it was opened, and the build that it held is gone. Open it again."
     )
+
+
+def build_name(manifest: Manifest) -> str:
+    """Returns the name of a build's own folder. Release 0.1 gave none."""
+    return manifest.fingerprints.get("build") or manifest.fingerprints.get("dataset", "")[:NAME_DIGITS]
 
 
 @dataclass(frozen=True)
 class Build:
-    home: Path  # the folder of its manifest
-    mix: str  # the fingerprint of its examples, in whichever format
+    """One format of one build. It is known by its checksums, so a later build with the same files serves as well."""
+
+    homes: tuple[Path, ...]  # where its manifest was, then where a root keeps it
+    format: str
+    checksums: frozenset[tuple[str, str]]
 
     @classmethod
-    def at(cls, home: Path) -> "Build":
-        return cls(home, read_manifest(home).fingerprints["mix"])
+    def of(cls, home: Path, manifest: Manifest, format: str) -> "Build":
+        roots = (own.parent.parent for own in (home, home.resolve()))
+        kept = (root / "builds" / manifest.dataset / build_name(manifest) for root in roots)
+        return cls(tuple(dict.fromkeys([home, *kept])), format, _checksums(manifest, format))
+
+    def open(self, opener: Callable[[Path], T]) -> T:
+        """Returns what `opener` makes of the folder that now has this build's formats and index."""
+        for home in self.homes:
+            if files := self._files_in(home):
+                # It is looked at again afterwards, since it may have been replaced meanwhile.
+                try:
+                    opened = opener(files)
+                except Exception:
+                    if self._files_in(home):
+                        raise
+                else:
+                    if self._files_in(home):
+                        return opened
+        raise replaced(self.homes[0])
+
+    def _files_in(self, home: Path) -> Path | None:
+        try:
+            manifest = read_manifest(home)
+        except (FileNotFoundError, NotADirectoryError, Damaged):
+            return None
+        return home / manifest.folder if _checksums(manifest, self.format) == self.checksums else None
 
 
-@contextmanager
-def still_current(build: Build | None) -> Iterator[None]:
-    """Raises `UserError` unless the files that are opened inside are this build's, whatever else went wrong."""
-    try:
-        yield
-    finally:
-        if build and not ((build.home / "manifest.json").is_file() and Build.at(build.home) == build):
-            raise replaced(build.home) from None
+def _checksums(manifest: Manifest, format: str) -> frozenset[tuple[str, str]]:
+    folders = (f"{format}/", "index/")
+    return frozenset((name, entry.xxh128) for name, entry in manifest.files.items() if name.startswith(folders))

@@ -1,7 +1,6 @@
-"""Stage: once every check has passed, put a dataset's outputs under `datasets/` together."""
+"""Stage: once every check has passed, put a dataset's outputs together as a build, and under `datasets/`."""
 
 import logging
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,17 +11,29 @@ from sft_assets.chat.template.render import TEMPLATE_DATE
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import ReportedWarning, unused_columns, warnings_of, warnings_of_sources
+from sft_assets.published.build import NAME_DIGITS
 from sft_assets.published.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
+from sft_assets.stages.builds import (
+    build_folder,
+    is_newest,
+    keep_released_build,
+    link,
+    link_build,
+    manifest_in,
+    note_as_newest,
+    sound_manifest,
+)
+from sft_assets.stages.claims import claim
+from sft_assets.stages.destination import require_publishable
 from sft_assets.stages.mix import leakage_verdict
 from sft_assets.stages.read_back import output_verdicts
 from sft_assets.stages.write import WrittenOutput
-from sft_assets.store.atomic import load_record, new_folder, save_record
-from sft_assets.store.fingerprint import Seal, fingerprint, seal_folder
-from sft_assets.store.root import require_replaceable
+from sft_assets.store.atomic import discard, leftovers_of, new_folder, save_record
+from sft_assets.store.fingerprint import Seal, checksums, fingerprint, seal_folder
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
-from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, TokenizerInfo, load_info, require_sound
+from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, load_info, require_sound
 from sft_assets.views.report import render_report
 from sft_assets.workers.workers import Workers
 
@@ -34,7 +45,7 @@ _REPORT = "report.html"
 
 def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers: Workers) -> Manifest:
     """Publishes the outputs of one plan. It judges them again, since Dagster's checks block only within one run."""
-    plan, folder = outputs[0].plan, store.root.published(target.name)
+    plan, root = outputs[0].plan, store.root
     with store.writing():
         verdicts = [leakage_verdict(target, plan, store)]
         verdicts += [verdict for output in outputs for verdict in output_verdicts(target, output, store, workers)]
@@ -45,20 +56,23 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
         key = dataset_fingerprint([output.fingerprint for output in outputs])
         seals = [plan.record.files, *(output.record.files for output in outputs)]
         if not (manifest and manifest.fingerprints["dataset"] == key and is_intact(manifest, seals, store)):
-            require_replaceable(folder, "index/files.json", f"tokenizer/{RECORD}")
+            require_publishable(target.name, store)
             log.info("%s: publishing", target.name)
-            require_sound(store.root.tokenizer)
-            store.rot.require_sound(seals_under(plan.folder, plan.record.files))
-            for output in outputs:
-                store.rot.require_sound(seals_under(output.folder, output.record.files))
-            with new_folder(folder, store.root.scratch) as unfinished:
-                manifest = _assemble(target, outputs, key, store, unfinished)
+            if manifest and manifest.dataset == target.name:
+                keep_released_build(manifest, root)
+            manifest = _store_build(target, outputs, key, store)
+            for leftover in leftovers_of(root.published(target.name)):
+                discard(leftover, root.scratch)
+            link_build(manifest, build_folder(manifest, root), root.published(target.name), root)
+            note_as_newest(manifest, root)
+        claim(store, [target.name], target.partitions)
         if store.mirror:
             store.mirror.publish(target.name)
 
-        in_use = {plan.folder, *(output.folder for output in outputs)}
-        for unused in set(store.root.work(target.name).glob("*/")) - in_use:
-            shutil.rmtree(unused)
+        in_use = {*manifest.fingerprints.values(), *(output.folder.name for output in outputs)}
+        for folder in list(root.work(target.name).glob("*/")):
+            if folder.name not in in_use:
+                discard(folder, root.scratch)
         return manifest
 
 
@@ -67,52 +81,66 @@ def dataset_fingerprint(output_fingerprints: list[str]) -> str:
 
 
 def stored_manifest(dataset: str, store: Store) -> Manifest | None:
-    return load_record(store.root.published(dataset) / "manifest.json", Manifest)
+    return manifest_in(store.root.published(dataset))
 
 
 def is_intact(manifest: Manifest, seals: Iterable[dict[str, Seal]], store: Store) -> bool:
-    """Returns whether a published dataset is untouched, and has the root's tokenizer.
+    """Returns whether a published dataset and its build's folder are untouched, and have the root's tokenizer.
 
     `seals` are of the plans and outputs in the store. A published file is a link to one of theirs, and so has its time.
     """
-    folder = store.root.published(manifest.dataset)
+    folder, build = store.root.published(manifest.dataset), build_folder(manifest, store.root)
+    if manifest_in(build) != manifest or not is_newest(manifest, store.root):
+        return False
     if load_info(folder / "tokenizer") != load_info(store.root.tokenizer):
         return False
     linked = {(name, seal.xxh128): seal for own in seals for name, seal in own.items()}
     for name, entry in manifest.files.items():
-        seal = linked.get((name, entry.xxh128))
-        if name == _REPORT or name.startswith("tokenizer/"):
-            seal = Seal(entry.size, 0, entry.xxh128)  # these are small, and a seal without a time has them read
-        if seal is None or not seal.holds(folder / name):
+        paths = (folder / name, build / name)
+        if name == _REPORT or name.startswith("tokenizer/"):  # these have no seal, but are small enough to read
+            holds = all(map(Path.is_file, paths)) and set(checksums(paths)) == {entry.xxh128}
+        else:
+            seal = linked.get((name, entry.xxh128))
+            holds = seal is not None and all(map(seal.holds, paths))
+        if not holds:
             return False
     return True
 
 
-def _assemble(target: Target, outputs: list[WrittenOutput], key: str, store: Store, folder: Path) -> Manifest:
-    plan = outputs[0].plan
-    shutil.copytree(store.root.tokenizer, folder / "tokenizer")
-    seals = seal_folder(folder)
+def _store_build(target: Target, outputs: list[WrittenOutput], key: str, store: Store) -> Manifest:
+    """Puts a build in the folder that its bytes name. One that is there is left alone, for those who read it."""
+    plan, tokenizer = outputs[0].plan, store.root.tokenizer
+    require_sound(tokenizer, store.seen.get(tokenizer))
     plan_files = {name: seal for name, seal in plan.record.files.items() if not name.endswith(".places.npy")}
-    for source, files in [(plan.folder, plan_files), *((output.folder, output.record.files) for output in outputs)]:
-        for name in files:
-            _link(source / name, folder / name)
+    stored = {plan.folder: plan_files, **{output.folder: output.record.files for output in outputs}}
+    seals = {f"tokenizer/{name}": seal for name, seal in seal_folder(tokenizer).items()}
+    for source, files in stored.items():
+        store.rot.require_sound(seals_under(source, files))
         seals |= files
+    manifest = _named(_describe(target, outputs, key, FrozenTokenizer.load(tokenizer).info), seals)
 
-    manifest = _describe(target, outputs, key, FrozenTokenizer.load(folder / "tokenizer").info)
-    (folder / _REPORT).write_text(render_report(manifest, folder), "utf-8")
-    seals[_REPORT] = Seal.of(folder / _REPORT)
-    entries = {name: FileEntry(seal.size, seal.xxh128) for name, seal in sorted(seals.items())}
-    manifest = replace(manifest, files=entries)
-    save_record(folder / "manifest.json", manifest)
+    folder = build_folder(manifest, store.root)
+    if (kept := sound_manifest(folder)) and kept.fingerprints == manifest.fingerprints:
+        return kept
+    with new_folder(folder, store.root.scratch, synced=True) as unfinished:
+        shutil.copytree(tokenizer, unfinished / "tokenizer")
+        for source, files in stored.items():
+            for name in files:
+                link(source / name, unfinished / name)
+        (unfinished / _REPORT).write_text(render_report(manifest, unfinished), "utf-8")
+        manifest = replace(manifest, files=_entries({**seals, _REPORT: Seal.of(unfinished / _REPORT)}))
+        save_record(unfinished / "manifest.json", manifest)
     return manifest
 
 
-def _link(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:  # a file system without hard links
-        shutil.copy2(source, target)
+def _named(manifest: Manifest, seals: dict[str, Seal]) -> Manifest:
+    """Returns the manifest with the name of its build, which is a hash of the rest of it and of these files."""
+    name = fingerprint(manifest, _entries(seals))[:NAME_DIGITS]
+    return replace(manifest, fingerprints={**manifest.fingerprints, "build": name})
+
+
+def _entries(seals: dict[str, Seal]) -> dict[str, FileEntry]:
+    return {name: FileEntry(seal.size, seal.xxh128) for name, seal in sorted(seals.items())}
 
 
 def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer: TokenizerInfo) -> Manifest:

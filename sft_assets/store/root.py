@@ -1,9 +1,11 @@
 """The layout of a recipe's `root`.
 
 tokenizer/                       the frozen tokenizer
-datasets/<dataset>/              what trainers read
+builds/<dataset>/<build>/        what trainers read, under a name that changes with the bytes
+datasets/<dataset>/              the same files as the newest build
 dagster/                         run history, unless DAGSTER_HOME is set
 store/v1/                        ours; all of it can be built again
+    recipes.json                 what each recipe has here
     raw/<source>.json            a source's pinned files
     tokens/<source>.json         a source's index of shards
     shards/<file>/<unit>.arrow   tokens, keyed by content
@@ -11,6 +13,7 @@ store/v1/                        ours; all of it can be built again
 """
 
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -53,6 +56,10 @@ class Root:
     def scratch(self) -> Path:
         return self.store / "scratch"
 
+    @property
+    def claims(self) -> Path:
+        return self.store / "recipes.json"
+
     def raw(self, source: str) -> Path:
         return self.store / "raw" / _file_name(source)
 
@@ -65,10 +72,15 @@ class Root:
     def published(self, dataset: str) -> Path:
         return self.path / "datasets" / dataset
 
+    def builds(self, dataset: str) -> Path:
+        return self.path / "builds" / dataset
+
     def own_folders(self) -> set[Path]:
         """Returns the folders that we write, resolved. A source's folder or glob may cover them, and must skip them."""
         published = (manifest.parent for manifest in self.published("").glob("*/manifest.json"))
-        return {folder.resolve() for folder in (self.store.parent, self.dagster_home, self.tokenizer, *published)}
+        builds = (index.parents[2] for index in self.builds("").glob("*/*/index/files.json"))
+        folders = (self.store.parent, self.dagster_home, self.tokenizer, *published, *builds)
+        return {Path(os.path.realpath(folder)) for folder in folders}
 
     def is_locked(self) -> bool:
         try:
@@ -99,7 +111,8 @@ def require_replaceable(folder: Path, *our_files: str) -> None:
     """Refuses a folder that we would replace whole, unless it is empty or has a file that only we write."""
     if folder.is_dir() and any(folder.iterdir()) and not any((folder / name).exists() for name in our_files):
         raise UserError(
-            f"{folder} was not written by sft-assets, and would be replaced. Move it, or choose another root."
+            f"{folder} was not written by sft-assets, as it has no {our_files[0]}, and would be replaced. "
+            "Move it, or choose another root."
         )
 
 

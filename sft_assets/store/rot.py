@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
-from sft_assets.store.fingerprint import Seal, checksum
+from sft_assets.store.fingerprint import Seal, checksums
 
 Seals = Mapping[Path, Seal]
 
@@ -28,10 +27,8 @@ class RotCheck:
     def expose(self, seals: Seals) -> list[Path]:
         """Returns the rotten files. Each is touched, so that from now on its seal doesn't hold and it is made again."""
         unread = [(path, seal) for path, seal in seals.items() if (path, seal) not in self._sound and path.is_file()]
-        with ThreadPoolExecutor(4) as threads:
-            checksums = list(threads.map(checksum, [path for path, _ in unread]))
         rotten = []
-        for (path, seal), found in zip(unread, checksums, strict=True):
+        for (path, seal), found in zip(unread, checksums([path for path, _ in unread]), strict=True):
             if found == seal.xxh128:
                 self._sound.add((path, seal))
             else:

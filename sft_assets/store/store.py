@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.store.mirror import Mirror
@@ -17,6 +18,8 @@ class Store:
     mirror: Mirror | None = None
     recipe_file: Path | None = None  # of the recipe that is building; a root may have several
     rot: RotCheck = field(default_factory=RotCheck, compare=False)  # it remembers, so each build has its own store
+    # What this build last saw in files that another build may replace between its steps.
+    seen: dict[Path, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def at(cls, location: str, recipe_file: str | Path | None = None) -> "Store":

@@ -55,20 +55,34 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
         return files
 
 
+def unsound_file(folder: Path) -> Path | None:
+    """Reads a saved tokenizer, and returns the first of its files that doesn't agree with its record."""
+    info = load_record(folder / RECORD, TokenizerInfo)
+    if info is None:
+        return folder / RECORD
+    definition = _text_of(folder / "tokenizer.json") or ""
+    if fingerprint(definition) != info.vocabulary_fingerprint:
+        return folder / "tokenizer.json"
+    files = FrozenTokenizer(info, definition)._files()
+    del files["tokenizer.json"]
+    return next((folder / name for name, text in files.items() if _text_of(folder / name) != text), None)
+
+
 def is_sound(folder: Path) -> bool:
-    """Reads a saved tokenizer, and tells whether its files still agree with its record."""
+    return unsound_file(folder) is None
+
+
+def _text_of(path: Path) -> str | None:
     try:
-        tokenizer = FrozenTokenizer.load(folder)
-        are_as_saved = all((folder / name).read_bytes() == text.encode() for name, text in tokenizer._files().items())
-    except (UserError, UnicodeDecodeError, FileNotFoundError):
-        return False
-    return are_as_saved and fingerprint(tokenizer.definition) == tokenizer.info.vocabulary_fingerprint
+        return path.read_bytes().decode()
+    except (UnicodeDecodeError, FileNotFoundError):
+        return None
 
 
 def require_sound(folder: Path, expected: TokenizerInfo | None = None) -> None:
     """Raises unless a saved tokenizer is sound and is the one expected. A Dagster run has no lock between its steps."""
-    if not is_sound(folder):
-        raise UserError(f"{folder} was damaged on disk. Build the tokenizer again to restore it.")
+    if path := unsound_file(folder):
+        raise UserError(f"{path} was damaged on disk. Build the tokenizer again to restore it.")
     if expected and load_info(folder) != expected:
         raise UserError(f"{folder} was replaced by another build while this one ran. Build again.")
 
