@@ -1,15 +1,19 @@
 """What every format provides: a writer whose parts run in parallel, and a reader."""
 
+import fcntl
 import math
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from sft_assets.core.batch import Batch, cut_by_tokens
@@ -107,8 +111,16 @@ class Format:
 
 
 def write_at(path: Path, offset: int, array: np.ndarray) -> None:
-    """Writes an array into an existing file. Through a memory map, a full disk would be a crash and not an error."""
-    with path.open("r+b") as file:
+    """Writes an array into an existing file, while other machines may write the bytes beside it.
+
+    Linux's NFS client writes back whole pages, with its stale copy of a neighbour's bytes, unless the range is locked.
+    Through a memory map it always does, and a full disk would be a crash and not an error.
+    """
+    if not array.nbytes:  # a lock of no bytes would reach to the end of the file
+        return
+    with path.open("r+b") as file:  # closing it sends the bytes, and then frees the lock
+        with suppress(OSError):  # a file system without locks, as Lustre may be. The bytes are read back in any case.
+            fcntl.lockf(file, fcntl.LOCK_EX, array.nbytes, offset)
         file.seek(offset)
         file.write(np.ascontiguousarray(array).data)
 
@@ -126,4 +138,5 @@ def map_array(path: Path, dtype: DTypeLike, offset: int = 0, count: int | None =
         count = (size_of(path) - offset) // np.dtype(dtype).itemsize
     if not count:  # an empty file can't be mapped
         return np.empty(0, dtype)
-    return np.memmap(path, dtype, "r", offset, (count,)).view(np.ndarray)
+    with pa.memory_map(os.fsencode(path)) as file:  # unlike NumPy's, this mapping keeps no descriptor open
+        return np.frombuffer(file.read_buffer(), dtype, count, offset)
