@@ -3,8 +3,10 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import merge_findings
+from sft_assets.core.notes import Finding, Note, merge_findings
 from sft_assets.shards.source_index import FileShards, ShardRecord, ShardRef, SourceIndex
 from sft_assets.shards.tally import add_tallies
 from sft_assets.sources.files import DataFile
@@ -14,6 +16,7 @@ from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.token_keys import VERSION, file_key, source_fingerprint, token_settings
 from sft_assets.stages.unit_task import EncoderSpec, UnitTask, record_path
 from sft_assets.store.atomic import load_record, save_record
+from sft_assets.store.distrust import Distrust, engines_of
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
@@ -21,13 +24,30 @@ from sft_assets.workers.progress import Advance
 
 _GUESSED_ROW_BYTES = 2048
 
+DISTRUSTED_ENGINE = Note(
+    "distrusted_engine",
+    "the engine {subject} failed an audit with this tokenizer, so these tokens were made without it",
+    advice="No key settles it. Copies of datasets that were built before it was caught may hold wrong tokens.",
+    unit="source",
+)
+
 
 @dataclass(frozen=True)
 class SharedState:
     """What the jobs of one run know of its files, by key. Two sources may have a file with the same content."""
 
+    distrusts: frozenset[Distrust]
     begun: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
+    # By unit, as the workers returned them. On NFS, a record that was looked for too early may still seem missing.
+    written: dict[str, dict[int, bytes]] = field(default_factory=dict)
+
+    def add_record(self, key: str, number: int, record: ShardRecord) -> None:
+        self.written.setdefault(key, {})[number] = msgspec.msgpack.encode(record)  # a fraction of the object's size
+
+    def record(self, key: str, number: int) -> ShardRecord | None:
+        encoded = self.written.get(key, {}).get(number)
+        return msgspec.msgpack.decode(encoded, type=ShardRecord) if encoded else None
 
 
 class SourceJob:
@@ -35,9 +55,15 @@ class SourceJob:
         self._source = source
         self._root, self._mirror = store.root, store.mirror
         self._shared = shared
-        self._settings = token_settings(source, tokenizer)
+        self._settings = token_settings(source, tokenizer, shared.distrusts)
         self._encoder = EncoderSpec(
-            store.root, fingerprint(tokenizer), fingerprint(self._settings), source.kind, source.spec, source.raw.shape
+            store.root,
+            fingerprint(tokenizer),
+            fingerprint(self._settings),
+            source.kind,
+            source.spec,
+            source.raw.shape,
+            engines_of(shared.distrusts, tokenizer.vocabulary_fingerprint),
         )
         self._reached: list[tuple[DataFile, str]] = []  # with their keys; a `limit` or an error stops short of the rest
 
@@ -54,7 +80,7 @@ class SourceJob:
         for file in self._source.raw.listing.files:
             key = file_key(self._settings, file, rows_left)
             self._reached.append((file, key))
-            if self._mirror and not self._finished(file, key):
+            if self._mirror and key not in self._shared.begun and not self._finished(file, key):
                 self._mirror.fetch_shards(key)
             if finished := self._finished(file, key):
                 rows = finished.tally.read
@@ -101,12 +127,14 @@ class SourceJob:
                 raise UserError(f"the shards of {file} went missing during the build. Build again.")
             files.append(finished)
             if self._mirror:
-                self._mirror.upload_shards(key)
+                self._mirror.upload_shards(key, rewritten=key in self._shared.written)
         tally = add_tallies(file.tally for file in files)
         if not tally.read:
             raise UserError("the source is empty.")
         first_shards = (self._saved_shard(file.key, 0) for file in files)
         raw = self._source.raw
+        engines = () if raw.shape.tokenized else self._encoder.distrusted
+        of_engines = [Finding(DISTRUSTED_ENGINE.about(engine)) for engine in engines]
         return SourceIndex(
             key=raw.key,
             fingerprint=source_fingerprint(self._settings, self._source),
@@ -117,10 +145,12 @@ class SourceJob:
             tally=tally,
             sample=next((shard.sample for shard in first_shards if shard and shard.sample), []),
             version=VERSION,
-            findings=self._source.spec.unsettled(merge_findings([*raw.findings, *tally.findings])),
+            findings=self._source.spec.unsettled(merge_findings([*raw.findings, *tally.findings, *of_engines])),
         )
 
     def _saved_shard(self, key: str, number: int) -> ShardRecord | None:
+        if written := self._shared.record(key, number):
+            return written
         record = load_record(record_path(self._root, key, number), ShardRecord)
         return record if record and record.seal.holds(self._root.shards / record.name) else None
 

@@ -7,6 +7,7 @@ from sft_assets.shards.stored import stored_index
 from sft_assets.sources import units
 from sft_assets.sources.files import DataFile, suffix_of
 from sft_assets.stages.pin import PinnedSource
+from sft_assets.store.distrust import Distrust, distrusts, engines_of
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
@@ -14,28 +15,40 @@ from sft_assets.tokenizer.frozen import TokenizerInfo
 # Each version of the tokenizing stage, with what users are told when it makes them tokenize again.
 _VERSIONS = {
     2: "an earlier release stored its tokens without row ids, and may have misread rows",
+    3: "an earlier release stored its tokens without the hashes of their prompts",
 }
 VERSION = max(_VERSIONS)
+_DISTRUSTED = "the distrusted engines"
 
 
 @dataclass(frozen=True)
 class StoredTokens:
     index: SourceIndex
     damaged: list[str]  # the files that lack a shard, or have one that is not as it was written
+    distrusts: frozenset[Distrust] = frozenset()  # all that the store has
 
 
 def stored_tokens(key: str, store: Store) -> StoredTokens | None:
     index = stored_index(key, store)
     if index is None:
         return None
-    return StoredTokens(index, [file.name for file in index.files if not file.is_intact(store.root.shards)])
+    damaged = [file.name for file in index.files if not file.is_intact(store.root.shards)]
+    return StoredTokens(index, damaged, distrusts(store))
 
 
-def token_settings(source: PinnedSource, tokenizer: TokenizerInfo) -> dict[str, str]:
-    """Returns a fingerprint of each thing besides a file that decides its tokens. Workers and engines don't."""
+def token_settings(source: PinnedSource, tokenizer: TokenizerInfo, records: frozenset[Distrust]) -> dict[str, str]:
+    """Returns a fingerprint of each thing besides a file that decides its tokens.
+
+    Workers and engines don't, until an engine is caught. Then every shard gets a new name, here and on a mirror, and
+    so does all that is made from it.
+    """
     shape = source.raw.shape
     reading = fingerprint(source.spec.reading, shape.kind, shape.column, shape.tokenized, units.UNIT_BYTES)
-    return {**source.kind.token_inputs(tokenizer), "the source's settings": reading}
+    settings = {**source.kind.token_inputs(tokenizer), "the source's settings": reading}
+    engines = engines_of(records, tokenizer.vocabulary_fingerprint)
+    if engines and not shape.tokenized:
+        settings[_DISTRUSTED] = " and ".join(engines)
+    return settings
 
 
 def file_key(settings: dict[str, str], file: DataFile, limit: int | None) -> str:
@@ -58,12 +71,14 @@ def why_stale(source: PinnedSource, tokenizer: TokenizerInfo, stored: StoredToke
     """Returns why a source must be tokenized, or None if its stored tokens are current."""
     if stored is None:
         return "it has not been built"
-    index, settings = stored.index, token_settings(source, tokenizer)
+    index, settings = stored.index, token_settings(source, tokenizer, stored.distrusts)
     if index.fingerprint == source_fingerprint(settings, source):
         return f"a shard of {_some(stored.damaged)} is damaged or missing" if stored.damaged else None
     if index.version != VERSION:
         return _VERSIONS.get(index.version + 1, "a later release stored its tokens")
     changed = [what for what, value in settings.items() if index.settings.get(what) != value]
+    if changed == [_DISTRUSTED]:
+        return f"{settings[_DISTRUSTED]} failed an audit with this tokenizer"
     if changed:
         return f"{' and '.join(changed)} changed"
     if source.spec.limit:

@@ -1,7 +1,9 @@
 """Stage: tokenize the units that have no shard yet, and index each source's shards."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from sft_assets.core.errors import UserError
 from sft_assets.shards.source_index import SourceIndex
@@ -9,13 +11,20 @@ from sft_assets.shards.stored import stored_index
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.source_job import SharedState, SourceJob
 from sft_assets.stages.token_keys import stored_tokens, why_stale
-from sft_assets.stages.unit_task import tokenize_unit
+from sft_assets.stages.unit_task import UnitTask, tokenize_unit
 from sft_assets.store.atomic import save_record
+from sft_assets.store.distrust import Distrust, distrusts, save_distrust
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo, require_sound
+from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
+
+_CAUGHT = (
+    "%s. It is no longer used for this tokenizer, and all that it tokenized is done again. "
+    "A dataset that this build leaves out may hold wrong tokens until it is built."
+)
 
 
 @dataclass(frozen=True)
@@ -29,22 +38,18 @@ class Tokenized:
 
 
 def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Workers) -> Tokenized:
-    """Tokenizes the sources that are not current. One that fails doesn't stop the others."""
-    indexes, failures, reasons = {}, dict(pinned.failures), {}
-    with store.writing():
-        for key, source in pinned.sources.items():
-            stored = stored_tokens(key, store)
-            if reason := why_stale(source, tokenizer, stored):
-                log.info("%s: tokenizing (%s)", key, reason)
-                reasons[key] = reason
-            elif stored:
-                indexes[key] = stored.index
+    """Tokenizes the sources that are not current. One that fails doesn't stop the others.
 
-        shared = SharedState()
-        jobs = {key: SourceJob(pinned.sources[key], tokenizer, store, shared) for key in reasons}
-        if jobs:
-            require_sound(store.root.tokenizer)
-            _run(list(jobs.values()), shared, workers)
+    If an engine is caught, they are all started again without it. The store's other sources are then out of date.
+    """
+    with store.writing():
+        while True:
+            shared = SharedState(distrusts(store))
+            indexes, reasons = _current_and_stale(pinned, tokenizer, store)
+            jobs = {key: SourceJob(pinned.sources[key], tokenizer, store, shared) for key in reasons}
+            if not jobs or _run(list(jobs.values()), shared, tokenizer, store, workers):
+                break
+        failures = dict(pinned.failures)
         for key, job in jobs.items():
             try:
                 indexes[key] = job.index()
@@ -61,14 +66,45 @@ def save_indexes(tokens: Tokenized, store: Store) -> None:
                 save_record(store.root.tokens(key), index)
 
 
-def _run(jobs: list[SourceJob], shared: SharedState, workers: Workers) -> None:
-    """Runs the units of all the jobs as one stream, so that no worker waits at the end of a source."""
+def _current_and_stale(
+    pinned: Pinned, tokenizer: TokenizerInfo, store: Store
+) -> tuple[dict[str, SourceIndex], dict[str, str]]:
+    """Returns the indexes of the sources whose tokens are current, and why the others' are not."""
+    indexes, reasons = {}, {}
+    for key, source in pinned.sources.items():
+        stored = stored_tokens(key, store)
+        if reason := why_stale(source, tokenizer, stored):
+            log.info("%s: tokenizing (%s)", key, reason)
+            reasons[key] = reason
+        elif stored:
+            indexes[key] = stored.index
+    return indexes, reasons
+
+
+def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, store: Store, workers: Workers) -> bool:
+    """Runs the units of all the jobs as one stream, so that no worker waits at the end of a source.
+
+    Returns False if it stopped because an engine was caught.
+    """
+    require_sound(store.root.tokenizer, tokenizer)
+    for record in shared.distrusts:  # the root or its mirror may lack one that the other has
+        save_distrust(record, store)
+    caught: set[str] = set()
+
+    def tasks(advance: Advance) -> Iterator[UnitTask]:
+        every_task = (task for job in jobs for task in job.tasks(advance))
+        return takewhile(lambda _: not caught, every_task)
+
     size = sum(job.pending_bytes() for job in jobs)
     with workers.progress("Tokenizing", size, "bytes") as advance:
-        tasks = (task for job in jobs for task in job.tasks(advance))
-        for result in workers.executor_for(size, "bytes").map(tokenize_unit, tasks):
+        for result in workers.executor_for(size, "bytes").map(tokenize_unit, tasks(advance)):
             advance(result.size)
-            if result.warning:
-                log.warning(result.warning)
+            if result.mismatch and result.mismatch.engine not in caught:
+                caught.add(result.mismatch.engine)
+                log.warning(_CAUGHT, result.mismatch)
+                save_distrust(Distrust(tokenizer.vocabulary_fingerprint, result.mismatch.engine), store)
+            if result.record:
+                shared.add_record(result.file_key, result.number, result.record)
             if result.error:
                 shared.errors.setdefault(result.file_key, result.error)
+    return not caught

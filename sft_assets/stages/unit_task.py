@@ -1,7 +1,7 @@
 """What a worker does in the tokenizing stage: one unit to one shard."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from sft_assets.store.atomic import save_record
 from sft_assets.store.fingerprint import Seal
 from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import FrozenTokenizer
-from sft_assets.tokenizer.text_encoder import TextEncoder
+from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
 
 _SAMPLE_SEGMENTS, _SAMPLE_CHARACTERS = 24, 300
 
@@ -33,6 +33,7 @@ class EncoderSpec:
     kind: RowKind = field(compare=False)
     spec: SourceSpec = field(compare=False)
     shape: Shape = field(compare=False)
+    distrusted: tuple[str, ...] = ()  # engines
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,10 @@ class UnitTask:
 class UnitResult:
     file_key: str
     size: int
+    number: int = 0
+    record: ShardRecord | None = None  # the driver's own view of a shared disk may lag
     error: str | None = None
-    warning: str | None = None
+    mismatch: EngineMismatch | None = None  # then no shard was saved
 
 
 def shard_name(file_key: str, number: int) -> str:
@@ -61,19 +64,31 @@ def record_path(root: Root, file_key: str, number: int) -> Path:
 
 
 def tokenize_unit(task: UnitTask) -> UnitResult:
+    """Saves a unit's shard and returns its record, or returns why it has none."""
+
     def read_items() -> Iterator[Any]:
         with naming_file_in_errors(task.file):
             yield from task.unit.rows()
 
+    result = UnitResult(task.file_key, task.unit.size, task.number)
+    text_encoder = None
     try:
-        encoder = _unit_encoder(task.encoder)
+        text_encoder = _text_encoder_of(task.encoder)
+        encoder = _unit_encoder(task.encoder, text_encoder)
         encoded = encoder.encode(read_items, task.unit.size, task.unit.notes)
         with naming_file_in_errors(task.file):
             task.file.require_unchanged()
     except UserError as error:
-        return UnitResult(task.file_key, task.unit.size, error=str(error))
+        result = replace(result, error=str(error))
     except MemoryError:
-        return UnitResult(task.file_key, task.unit.size, error=str(out_of_memory(task.file)))
+        result = replace(result, error=str(out_of_memory(task.file)))
+    except EngineMismatch:
+        pass  # the text encoder has kept it
+    if text_encoder and text_encoder.mismatch:
+        _text_encoder.cache_clear()
+        return replace(result, mismatch=text_encoder.mismatch)
+    if result.error:
+        return result
 
     root, name = task.encoder.root, shard_name(task.file_key, task.number)
     encoded.shard.save(root.shards / name)
@@ -82,16 +97,18 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
         sample = encoder.decode(encoded.shard, 0, _SAMPLE_CHARACTERS)[:_SAMPLE_SEGMENTS]
     record = ShardRecord(name, Seal.of(root.shards / name), encoded.span, encoded.tally, sample)
     save_record(record_path(root, task.file_key, task.number), record)
-    warning = encoded.mismatch and f"{task.file}, unit {task.number}: {encoded.mismatch}, and encoded the unit again."
-    return UnitResult(task.file_key, task.unit.size, warning=warning)
+    return replace(result, record=record)
 
 
 @lru_cache(maxsize=4)
-def _unit_encoder(encoder: EncoderSpec) -> UnitEncoder:
-    text_encoder = _text_encoder(encoder.root.tokenizer, encoder.tokenizer_fingerprint)
+def _unit_encoder(encoder: EncoderSpec, text_encoder: TextEncoder) -> UnitEncoder:
     return UnitEncoder(text_encoder, encoder.kind, encoder.spec, encoder.shape)
 
 
+def _text_encoder_of(encoder: EncoderSpec) -> TextEncoder:
+    return _text_encoder(encoder.root.tokenizer, encoder.tokenizer_fingerprint, encoder.distrusted)
+
+
 @lru_cache(maxsize=1)
-def _text_encoder(folder: Path, fingerprint: str) -> TextEncoder:
-    return TextEncoder(FrozenTokenizer.load(folder))
+def _text_encoder(folder: Path, fingerprint: str, distrusted: tuple[str, ...]) -> TextEncoder:
+    return TextEncoder(FrozenTokenizer.load(folder), distrusted)

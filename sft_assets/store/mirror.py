@@ -6,6 +6,7 @@ that folder: the token shards, the tokenizer and the published datasets.
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,12 @@ from typing import Any
 from sft_assets.core.urls import fail_without_secrets, public_url
 from sft_assets.store.atomic import new_folder
 from sft_assets.store.fingerprint import fingerprint
-from sft_assets.store.remote import filesystem
+from sft_assets.store.records import encode_record
+from sft_assets.store.remote import copy_object, filesystem, upload_object
 from sft_assets.store.root import Root
 
 _SHARDS_MARKER = "units.json"  # uploaded last, so a folder of shards that has it is whole
+_SECONDS_A_LISTING_HOLDS = 5  # one look at the store asks for the same folder once for each source
 
 
 class Mirror:
@@ -27,6 +30,19 @@ class Mirror:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sft-assets"
         work_dir = Path(os.environ.get("SFT_ASSETS_WORK_DIR") or cache).absolute()
         self.local = Root(work_dir / fingerprint(self.url)[:16])
+        self._listings: dict[Path, tuple[float, list[str]]] = {}
+
+    def names_in(self, folder: Path) -> list[str]:
+        """Returns the names of the files in the store's copy of a local folder, as of a few seconds ago at most."""
+        if folder not in self._listings or time.monotonic() > self._listings[folder][0]:
+            with self._store() as (system, base):
+                names = [path.rpartition("/")[2] for path in system.find(self._remote(base, folder))]
+            self._listings[folder] = (time.monotonic() + _SECONDS_A_LISTING_HOLDS, names)
+        return self._listings[folder][1]
+
+    def upload_file(self, path: Path) -> None:
+        with self._store() as (system, base):
+            _upload(system, path.parent, self._remote(base, path.parent), [path.name])
 
     def fetch_shards(self, file_key: str) -> None:
         """Downloads a file's token shards, if the store has them whole."""
@@ -38,12 +54,12 @@ class Mirror:
                     names = sorted(system.find(remote))
                     system.get(names, [str(draft / name.rpartition("/")[2]) for name in names])
 
-    def upload_shards(self, file_key: str) -> None:
-        """Uploads a file's token shards, unless the store has them already."""
+    def upload_shards(self, file_key: str, rewritten: bool = False) -> None:
+        """Uploads a file's token shards, unless the store has them already and none was written again."""
         folder = self.local.shards / file_key
         with self._store() as (system, base):
             remote = self._remote(base, folder)
-            if not system.exists(f"{remote}/{_SHARDS_MARKER}"):
+            if rewritten or not system.exists(f"{remote}/{_SHARDS_MARKER}"):
                 _upload(system, folder, remote, [path.name for path in folder.glob("[0-9]*")])
                 _upload(system, folder, remote, [_SHARDS_MARKER])
 
@@ -128,8 +144,8 @@ def _upload_dataset(system: Any, folder: Path, home: str, manifest: dict[str, An
     """
 
     def commit(files_folder: str) -> None:
-        text = json.dumps({**manifest, "folder": files_folder}, indent=2)
-        system.pipe_file(f"{home}/manifest.json", text.encode())
+        members = {key: value for key, value in manifest.items() if key != "checksum"}
+        system.pipe_file(f"{home}/manifest.json", encode_record({**members, "folder": files_folder}))
 
     names = list(manifest["files"])
     previous = _remote_manifest(system, home)
@@ -138,7 +154,7 @@ def _upload_dataset(system: Any, folder: Path, home: str, manifest: dict[str, An
         _upload(system, folder, f"{home}/{staging}", names)
         commit(staging)
         for name in names:
-            system.cp_file(f"{home}/{staging}/{name}", f"{home}/{name}")
+            copy_object(system, f"{home}/{staging}/{name}", f"{home}/{name}", manifest["files"][name]["size"])
     else:
         _upload(system, folder, home, names)
     commit(".")
@@ -146,4 +162,4 @@ def _upload_dataset(system: Any, folder: Path, home: str, manifest: dict[str, An
 
 def _upload(system: Any, folder: Path, remote: str, names: list[str]) -> None:
     for name in names:
-        system.put_file(str(folder / name), f"{remote}/{name}")
+        upload_object(system, folder / name, f"{remote}/{name}")

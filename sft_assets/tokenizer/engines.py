@@ -13,6 +13,7 @@ from sft_assets.core.ragged import Ragged, offsets_of
 # Texts to uint32 ids, with special tokens parsed and none added.
 Engine = Callable[[list[str]], Ragged]
 _ASSIGNED = np.zeros(0x110000, bool)  # filled in as code points are met
+_STRETCH = 1 << 20  # characters that are looked at together, at four bytes each
 
 
 def gigatoken(definition: str) -> Engine:
@@ -70,6 +71,11 @@ def has_unassigned(text: str) -> bool:
 
     An engine's Unicode tables may know more of such a code point than the reference's do.
     """
+    stretches = (text[start : start + _STRETCH] for start in range(0, len(text), _STRETCH))
+    return any(not stretch.isascii() and _has_unassigned(stretch) for stretch in stretches)
+
+
+def _has_unassigned(text: str) -> bool:
     points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     points = points[points > 0x377]  # everything below is assigned
     for point in set(points[~_ASSIGNED[points]].tolist()):

@@ -5,15 +5,18 @@ wrong goes to the reference, and a sample of every batch is audited.
 """
 
 import unicodedata
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
+from tokenizers.models import BPE
 
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.tokenizer.reference import Reference
+from sft_assets.tokenizer.seams import BLOCK_CHARACTERS, cut_at, find_seams, join_at
 from sft_assets.tokenizer.spelling import Spelling
 
 REFERENCE = "tokenizers"
@@ -24,36 +27,41 @@ CACHED_TOKENS = 40_000_000  # about 150 MB
 
 
 class EngineMismatch(Exception):
-    """The audit caught an engine, which is now out of use. What it did for this unit must be redone."""
+    """The audit caught an engine, which is now out of use. Nothing that it has encoded can be trusted."""
+
+    def __init__(self, engine: str, text: str) -> None:
+        super().__init__(engine, text)
+        self.engine, self.text = engine, text
+
+    def __str__(self) -> str:
+        return f"{self.engine} failed its audit (other ids for {self.text!r})"
+
+
+class _EngineBroke(Exception):
+    """An engine raised an error. That says nothing of the ids that it gave before."""
 
 
 class TextEncoder:
     """Encodes batches of text with the first engine that agrees with the reference, or else with the reference."""
 
-    def __init__(self, tokenizer: FrozenTokenizer) -> None:
+    def __init__(self, tokenizer: FrozenTokenizer, distrusted: Collection[str] = ()) -> None:
         self.info = tokenizer.info
         self.reference = Reference(tokenizer.definition)
         self._normalizes = self.reference.tokenizer.normalizer is not None
         self._definition = tokenizer.definition
         self._cached_tokens = 0
-        self.engine_name, self._engine = self._choose_engine(tokenizer.definition)
+        self.engine_name, self._engine = self._choose_engine(tokenizer.definition, distrusted)
+        self.mismatch: EngineMismatch | None = None  # what the audit found, if it has caught the engine
 
     def encode(self, texts: list[str]) -> Ragged:
         """Returns each text's uint32 ids, with special tokens parsed and none added."""
-        if self._engine is None or not texts:
-            return Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
-        try:
-            ids = self._engine(texts)
-            risky = self._risky(texts, ids)
-            self._audit(self._engine, texts, ids, set(risky))
-        except (KeyboardInterrupt, MemoryError):
-            raise
-        except BaseException as error:  # a Rust panic is no Exception
-            name = self.engine_name
-            self.engine_name, self._engine = REFERENCE, None
-            raise EngineMismatch(f"{name} failed its audit ({error}); the reference took over") from None
-        self._bound_cache(len(ids.values), sum(map(len, texts)))
-        return ids.replace({index: self.reference.encode(texts[index]) for index in risky})
+        if self._engine is not None and texts:
+            try:
+                ids, risky = self._audited_ids(texts)
+                return ids.replace({index: self._encode_risky(texts[index]) for index in risky})
+            except _EngineBroke:
+                self._reload_engine()
+        return Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
 
     def encode_aligned(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
         """Returns each text's ids, and the character of the joined texts at which each token stops."""
@@ -74,6 +82,36 @@ class TextEncoder:
         in_range = np.flatnonzero((ids.values >= lowest) & (ids.values <= highest))
         positions = in_range[np.isin(ids.values[in_range], special)]
         return list(ids.rows_at(positions).tolist())
+
+    def _audited_ids(self, texts: list[str]) -> tuple[Ragged, list[int]]:
+        """Returns the engine's ids, and the indexes of the texts for which they may be wrong."""
+        ids = self._call_engine(texts)
+        risky = self._risky(texts, ids)
+        self._audit(texts, ids, set(risky))
+        self._bound_cache(len(ids.values), sum(map(len, texts)))
+        return ids, risky
+
+    def _call_engine(self, texts: list[str]) -> Ragged:
+        assert self._engine is not None
+        try:
+            return self._engine(texts)
+        except BaseException as error:
+            if _is_engine_error(error):
+                raise _EngineBroke from error
+            raise
+
+    def _encode_risky(self, text: str) -> np.ndarray:
+        """Returns the reference's ids. Of a long text, it encodes only the pieces in which the risk lies."""
+        can_be_cut = len(text) > 4 * BLOCK_CHARACTERS and isinstance(self.reference.tokenizer.model, BPE)
+        if can_be_cut and (seams := find_seams(text, self._is_risky, self.reference)):
+            pieces = cut_at(seams, text)
+            ids, risky = self._audited_ids(pieces)
+            encoded = list(ids)
+            for index in risky:
+                encoded[index] = self.reference.encode(pieces[index])
+            if (joined := join_at(seams, encoded)) is not None:
+                return joined
+        return self.reference.encode(text)
 
     def _token_stops(self, texts: list[str], ids: Ragged, starts: np.ndarray) -> np.ndarray:
         """Returns where each token stops in the joined texts, by adding up the widths of the tokens."""
@@ -99,43 +137,52 @@ class TextEncoder:
         mostly_new_words = 2 * tokens > characters
         self._cached_tokens += tokens if mostly_new_words else tokens // 20
         if self._cached_tokens > CACHED_TOKENS:
-            self._cached_tokens = 0
-            self._engine = None  # frees the old one before the new one is loaded
-            self._engine = ENGINES[self.engine_name](self._definition)
+            self._reload_engine()
+
+    def _reload_engine(self) -> None:
+        self._cached_tokens = 0
+        self._engine = None  # frees the old one before the new one is loaded
+        self._engine = ENGINES[self.engine_name](self._definition)
 
     def _risky(self, texts: list[str], ids: Ragged) -> list[int]:
         """Returns the indexes of the texts on which an engine's Unicode tables may differ from the reference's."""
-        rare_positions = np.flatnonzero(self._spelling.is_rare.take(ids.values))
+        rare_positions = np.flatnonzero(self._spelling.is_rare.take(ids.values, mode="clip"))
         suspects = ids.rows_at(rare_positions).tolist()
         risky = {index for index in suspects if has_unassigned(texts[index])}
         if self._normalizes:
             risky |= {index for index, text in enumerate(texts) if not unicodedata.is_normalized("NFC", text)}
         return sorted(risky)
 
+    def _is_risky(self, text: str) -> bool:
+        """Tells of one text, from its characters alone, what `_risky` tells of a batch."""
+        return has_unassigned(text) or (self._normalizes and not unicodedata.is_normalized("NFC", text))
+
     def _survives_normalizer(self, text: str) -> bool:
         """Tells whether normalizing leaves the text's length as it is."""
         normalizer = self.reference.tokenizer.normalizer
         return normalizer is None or text.isascii() or len(normalizer.normalize_str(text)) == len(text)
 
-    def _choose_engine(self, definition: str) -> tuple[str, Engine | None]:
+    def _choose_engine(self, definition: str, distrusted: Collection[str]) -> tuple[str, Engine | None]:
         """Returns the first engine that gives the reference's ids for awkward texts and added tokens, and its name."""
         added = [token.content for token in self.reference.added.values()]
         texts = [*AWKWARD_TEXTS, *(f"{token}a {token} b\n{token}\n{token}" for token in added[:40] + added[-40:])]
         expected = Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
         for name, load in ENGINES.items():
+            if name in distrusted:
+                continue
             try:
                 engine = load(definition)
                 ids = engine(texts)
-            except KeyboardInterrupt:
-                raise
-            except BaseException:  # it doesn't support this tokenizer
-                continue
+            except BaseException as error:
+                if not _is_engine_error(error):
+                    raise
+                continue  # it doesn't support this tokenizer
             if np.array_equal(ids.values, expected.values) and np.array_equal(ids.offsets, expected.offsets):
                 return name, engine
         return REFERENCE, None
 
-    def _audit(self, engine: Engine, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
-        """Compares a sample of the batch with the reference, and raises `ValueError` if they differ."""
+    def _audit(self, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
+        """Compares a sample of the batch with the reference, and raises `EngineMismatch` if they differ."""
         budget = AUDIT_SHARE * 4 * len(ids.values)  # in characters
         for index in np.random.default_rng(len(ids.values)).permutation(len(texts)).tolist():
             if index in skipped:
@@ -144,9 +191,11 @@ class TextEncoder:
             if len(text) > AUDIT_CHARACTERS:  # an excerpt, from an arbitrary but repeatable place
                 start = len(got) * 7919 % (len(text) - AUDIT_CHARACTERS)
                 text = text[start : start + AUDIT_CHARACTERS]
-                got = engine([text]).values
+                got = self._call_engine([text]).values
             if not np.array_equal(got, self.reference.encode(text)):
-                raise ValueError(f"other ids for {text[:60]!r}")
+                self.mismatch = EngineMismatch(self.engine_name, text[:60])
+                self.engine_name, self._engine = REFERENCE, None
+                raise self.mismatch
             budget -= len(text)
             if budget < 0:
                 return
@@ -154,3 +203,9 @@ class TextEncoder:
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.reference, self.info.vocab_size)
+
+
+def _is_engine_error(error: BaseException) -> bool:
+    """Tells an engine's own failure from an interruption or a lack of memory. A Rust panic is no `Exception`."""
+    is_panic = type(error).__name__ == "PanicException"
+    return is_panic or (isinstance(error, Exception) and not isinstance(error, MemoryError))
