@@ -10,6 +10,7 @@ from sft_assets.pipeline.repair import expose_rot
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.pipeline.stored import load_tokens
 from sft_assets.recipe.load import RecipeLike, load_recipe
+from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target, select_all
 from sft_assets.recipe.tokenizer import TokenizerSpec
@@ -19,6 +20,7 @@ from sft_assets.stages.pin import save_pins
 from sft_assets.stages.publish import publish
 from sft_assets.stages.tokenize import Tokenized, save_indexes, tokenize
 from sft_assets.stages.write import save_output, write
+from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
@@ -30,7 +32,11 @@ def build(recipe: RecipeLike) -> dict[str, str]:
     A source or a check that fails raises an error that names it, after all that doesn't depend on it
     has been built.
     """
-    recipe = load_recipe(recipe)
+    loaded = load_recipe(recipe)
+    return until_trusted(store_for(loaded), lambda: _build(loaded))
+
+
+def _build(recipe: Recipe) -> dict[str, str]:
     selection, store = select_all(recipe), store_for(recipe)
     pins = Pins(store)
     problems = []
