@@ -28,6 +28,7 @@ _RECORD = "curated.json"
 class CuratedRecord(msgspec.Struct, frozen=True):
     fingerprint: str
     inputs: dict[str, str]  # a fingerprint for each thing that it depends on, to say what changed
+    scans: list[str]  # how the names of the files that it was made from begin
     compared: dict[str, int]  # rows, by source
     dropped: dict[str, dict[str, int]]  # rows, by source and reason
     matches: list[MatchSample]

@@ -88,8 +88,9 @@ def _spill_buckets(search: _Search, number: int) -> None:
 
 def _clean_rows(signed: SignedUnit, unit: ScannedUnit) -> np.ndarray:
     """Returns the positions of the rows that are not contaminated."""
-    contaminated = np.from_dlpack(open_scan(unit.contaminated)["key"]) if unit.contaminated else []
-    return np.flatnonzero(~np.isin(signed.keys, contaminated))
+    if unit.contaminated is None:
+        return np.arange(len(signed.keys))
+    return np.flatnonzero(~np.isin(signed.keys, np.from_dlpack(open_scan(unit.contaminated)["key"])))
 
 
 def _without_copies(signed: SignedUnit, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,9 +28,9 @@ class ScannedUnit(msgspec.Struct, frozen=True, array_like=True):
 
     place: str  # `SOURCE:FILE`
     row_base: int
-    signatures: str | None
-    contaminated: str | None
-    rows: int  # that were signed, if any were
+    rows: int  # that were signed, or without signatures, searched
+    signatures: str | None = None
+    contaminated: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ SHINGLE_WORDS = 5
 SAMPLE_SIZE = 256
 MINHASHES = 64
 
-# A shingle's hash leaves room above it for its row's number in a batch, so that one sort orders every row. With 32 bits,
-# a hundred of a million very short rows would be taken for each other.
+# A shingle's hash leaves room above it for its row's number in a batch, so that one sort orders every row. With 32
+# bits, a hundred of a million very short rows would be taken for each other.
 _HASH_BITS = 52
 _HASH_MASK = np.uint64((1 << _HASH_BITS) - 1)
 BATCH_ROWS = 1 << (64 - _HASH_BITS)

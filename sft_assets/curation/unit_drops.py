@@ -76,7 +76,7 @@ def unit_drops(listed: UnitList, number: int) -> UnitDrops:
 def shown(picks: Iterable[Pick]) -> list[Pick]:
     """Returns those of the picks that are shown: by reason, and then from the lowest score."""
     by_score = sorted(picks, key=lambda pick: (pick.reason, pick.score, pick.lot))
-    chosen = set()
+    chosen: set[Pick] = set()
     for reason in (CONTAMINATED, NEAR_DUPLICATE):
         own = [pick for pick in by_score if pick.reason == reason]
         chosen.update(own[:_NEAREST], sorted(own[_NEAREST:], key=lambda pick: pick.lot)[:_BY_LOT])

@@ -1,4 +1,4 @@
-"""A dataset's assets: its `mix`, an output for each format, and `published`.
+"""A dataset's assets: `curated` if it asks for that, its `mix`, an output for each format, and `published`.
 
 Each yields its value before its checks, so that it is stored though the build be killed in them.
 """
@@ -8,13 +8,16 @@ from typing import Any
 
 import dagster as dg
 
+from sft_assets.curation.curated import Curated
 from sft_assets.defs import metadata
 from sft_assets.defs.io_managers import io_manager_key
 from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.runs import SINGLE_RUN
+from sft_assets.defs.runs import BENCHMARKS, SINGLE_RUN
 from sft_assets.formats import FORMATS
 from sft_assets.mixing.plan import Plan
+from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Target
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.mix import leakage_verdict, mix
 from sft_assets.stages.publish import publish
 from sft_assets.stages.read_back import output_verdicts
@@ -31,14 +34,45 @@ _OUTPUT_CHECKS = {
 
 
 def dataset_assets(target: Target) -> list[dg.AssetsDefinition]:
-    return [_mix_asset(target), *(_output_asset(target, format) for format in target.formats), _published_asset(target)]
+    curated = [_curated_asset(target)] if target.is_curated else []
+    outputs = [_output_asset(target, format) for format in target.formats]
+    return [*curated, _mix_asset(target), *outputs, _published_asset(target)]
+
+
+def _curated_asset(target: Target) -> dg.AssetsDefinition:
+    benchmarks = {"benchmarks": dg.AssetIn(BENCHMARKS, dagster_type=PinnedBenchmarks)} if target.benchmarks else {}
+
+    @dg.asset(
+        ins={"tokens": _its_tokens(target), **benchmarks},
+        io_manager_key=io_manager_key("curated"),
+        **_named(target, "curated", {}),
+    )
+    def asset(
+        context: dg.AssetExecutionContext,
+        tokens: Tokenized,
+        sft_store: dg.ResourceParam[Store],
+        sft_pins: dg.ResourceParam[Pins],
+        sft_workers: dg.ResourceParam[Workers],
+        **optional: Any,
+    ) -> dg.Output[Curated]:
+        """The rows that hold a benchmark's item or are near-duplicates, each with its match and its score."""
+        from sft_assets.stages.curate import curate  # a recipe that doesn't curate doesn't wait for this import
+
+        with reporting_to(context.log):
+            pinned = sft_pins.of(target.partitions.values(), ask_hub=False)
+            benchmarks = optional.get("benchmarks", PinnedBenchmarks({}, {}))
+            curated = curate(target, tokens, pinned, benchmarks, sft_store, sft_workers)
+        version = dg.DataVersion(curated.fingerprint)
+        return dg.Output(curated, metadata=metadata.of_curated(curated.record), data_version=version)
+
+    return asset
 
 
 def _mix_asset(target: Target) -> dg.AssetsDefinition:
-    its_sources = dg.SpecificPartitionsPartitionMapping(list(target.partitions))
+    curated = {"curated": dg.AssetIn([target.name, "curated"], dagster_type=Curated)} if target.is_curated else {}
 
     @dg.asset(
-        ins={"tokens": dg.AssetIn(["tokens"], partition_mapping=its_sources, metadata={"dataset": target.name})},
+        ins={"tokens": _its_tokens(target), **curated},
         io_manager_key=io_manager_key("mix"),
         **_named(target, "mix", _MIX_CHECKS),
     )
@@ -47,10 +81,11 @@ def _mix_asset(target: Target) -> dg.AssetsDefinition:
         tokens: Tokenized,
         sft_store: dg.ResourceParam[Store],
         sft_workers: dg.ResourceParam[Workers],
+        **optional: Any,
     ) -> Iterator[Any]:
         """The plan: which rows, how cut, on which side of the split, in what order and pack."""
         with reporting_to(context.log):
-            plan = mix(target, tokens, sft_store, sft_workers)
+            plan = mix(target, tokens, sft_store, sft_workers, optional.get("curated"))
         version = dg.DataVersion(plan.record.fingerprint)
         yield dg.Output(plan, metadata=metadata.of_plan(plan.record), data_version=version)
         with reporting_to(context.log):
@@ -103,6 +138,11 @@ def _published_asset(target: Target) -> dg.AssetsDefinition:
         )
 
     return asset
+
+
+def _its_tokens(target: Target) -> dg.AssetIn:
+    its_sources = dg.SpecificPartitionsPartitionMapping(list(target.partitions))
+    return dg.AssetIn(["tokens"], partition_mapping=its_sources, metadata={"dataset": target.name})
 
 
 def _named(target: Target, name: str, checks: dict[str, str]) -> dict[str, Any]:

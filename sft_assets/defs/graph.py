@@ -7,7 +7,7 @@ from sft_assets.defs.io_managers import io_managers
 from sft_assets.defs.resources import resources_for
 from sft_assets.defs.runs import JOB
 from sft_assets.defs.schedule import backfill_schedule
-from sft_assets.defs.source_assets import source_assets
+from sft_assets.defs.source_assets import benchmarks_asset, source_assets
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
@@ -22,6 +22,8 @@ def build_definitions(recipe: RecipeLike) -> dg.Definitions:
 
 def definitions_with(resources: dict[str, object], recipe: Recipe, everything: Selection) -> dg.Definitions:
     assets = source_assets(everything)
+    if everything.benchmarks:
+        assets.append(benchmarks_asset(everything))
     for target in everything.targets.values():
         assets += dataset_assets(target)
     # A process for each step would cost three seconds a step. The parallelism is inside the assets.

@@ -11,15 +11,17 @@ from typing import Any
 import dagster as dg
 
 from sft_assets.core.errors import UserError
+from sft_assets.curation.curated import Curated
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.stored import load_output, load_plan, load_tokens
+from sft_assets.pipeline.stored import load_curated, load_output, load_plan, load_tokens
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.stored import seals_of, stored_index
+from sft_assets.stages.curate_keys import PinnedBenchmarks, save_benchmarks, save_curated
 from sft_assets.stages.freeze import freeze, save_tokenizer
 from sft_assets.stages.mix import save_plan
 from sft_assets.stages.pin import Pinned, save_pins
@@ -101,13 +103,33 @@ class TokensIOManager(_StageIOManager):
         return [TokenShard.open(self.store.root.shards / shard.name) for _, shard in index.shards()]
 
 
+class BenchmarksIOManager(_StageIOManager):
+    def save(self, value: PinnedBenchmarks) -> None:
+        save_benchmarks(value, self.store)
+
+    def load(self, context: dg.InputContext) -> PinnedBenchmarks:
+        """Returns the stored pins. Local files that have changed since are pinned anew; a Hub commit stays."""
+        pinned = self.pins.benchmarks(self.selection.benchmarks, ask_hub=False)
+        self.save(pinned)
+        return pinned
+
+
+class CuratedIOManager(_StageIOManager):
+    def save(self, value: Curated) -> None:
+        save_curated(value, self.store)
+
+    def load(self, context: dg.InputContext) -> Curated:
+        target = self.selection.targets[context.asset_key.path[0]]
+        return load_curated(target, self._tokens(target), self.store, self.pins)
+
+
 class PlanIOManager(_StageIOManager):
     def save(self, value: Plan) -> None:
         save_plan(value, self.store)
 
     def load(self, context: dg.InputContext) -> Plan:
         target = self.selection.targets[context.asset_key.path[0]]
-        return load_plan(target, self._tokens(target), self.store)
+        return load_plan(target, self._tokens(target), self.store, self.pins)
 
 
 class OutputIOManager(_StageIOManager):
@@ -118,7 +140,7 @@ class OutputIOManager(_StageIOManager):
         """Opens the training split for a user's asset, or the one that its input's `metadata={"split": ...}` names."""
         dataset, format = context.asset_key.path
         target = self.selection.targets[dataset]
-        output = load_output(target, load_plan(target, self._tokens(target), self.store), format)
+        output = load_output(target, load_plan(target, self._tokens(target), self.store, self.pins), format)
         if context.dagster_type.typing_type is WrittenOutput:
             return output
         split = (context.definition_metadata or {}).get("split", "train")
@@ -143,4 +165,8 @@ def io_managers(selection: Selection) -> dict[str, dg.IOManagerDefinition]:
         "mix": PlanIOManager,
         **{format: OutputIOManager for target in selection.targets.values() for format in target.formats},
     }
+    if selection.benchmarks:
+        managers["benchmarks"] = BenchmarksIOManager
+    if any(target.is_curated for target in selection.targets.values()):
+        managers["curated"] = CuratedIOManager
     return {io_manager_key(name): define(manager) for name, manager in managers.items()}

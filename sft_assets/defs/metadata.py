@@ -11,10 +11,12 @@ import dagster as dg
 
 from sft_assets.checks.verdicts import Verdict, failures
 from sft_assets.core.notes import unused_columns, warnings_of
+from sft_assets.curation.curated import CuratedRecord
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Manifest
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import RawSource
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.views.charts import length_chart
@@ -73,6 +75,34 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
         metadata["notes"] = _paragraphs(warning.message for warning in warnings)
     if columns := unused_columns(index.findings):
         metadata["unused_columns"] = ", ".join(columns)
+    return metadata
+
+
+def of_benchmarks(benchmarks: PinnedBenchmarks) -> Metadata:
+    found = benchmarks.found.values()
+    rows = [(own.name, own.items, len(own.listing.files), (own.listing.commit or "local")[:12]) for own in found]
+    warnings = [warning.message for own in found for warning in own.warnings]
+    return {
+        "dagster/row_count": sum(own.items for own in found),
+        "benchmarks": _table(["benchmark", "items", "files", "commit"], rows),
+        **({"warnings": _paragraphs(warnings)} if warnings else {}),
+        **({"errors": _paragraphs(benchmarks.failures.values())} if benchmarks.failures else {}),
+    }
+
+
+def of_curated(record: CuratedRecord) -> Metadata:
+    reasons = list(dict.fromkeys(reason for own in record.dropped.values() for reason in own))
+    rows = [(key, count, *map(record.dropped[key].get, reasons)) for key, count in record.compared.items()]
+    metadata: Metadata = {
+        "compared": sum(record.compared.values()),
+        **{reason: sum(own[reason] for own in record.dropped.values()) for reason in reasons},
+        "sources": _table(["source", "compared", *reasons], rows),
+    }
+    if record.matches:
+        matches = [(f"{own.score:.2f}", own.row, own.match) for own in record.matches]
+        metadata["some_matches"] = _table(["score", "dropped", "match"], matches)
+    if record.warnings:
+        metadata["warnings"] = _paragraphs(warning.message for warning in record.warnings)
     return metadata
 
 

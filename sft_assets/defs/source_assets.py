@@ -1,4 +1,4 @@
-"""`tokenizer`, `raw` and `tokens`: the assets that all datasets share."""
+"""`tokenizer`, `raw`, `tokens` and `benchmarks`: the assets that all datasets share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,9 +14,11 @@ from sft_assets.defs.runs import SINGLE_RUN
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import freeze
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.tokenize import save_indexes, tokenize
+from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.workers.workers import Workers
@@ -91,6 +93,23 @@ def source_assets(selection: Selection) -> list[dg.AssetsDefinition]:
         yield dg.MaterializeResult(value=result, check_results=metadata.check_results(context.log, _CHECKS, verdicts))
 
     return [tokenizer, raw, tokens]
+
+
+def benchmarks_asset(selection: Selection) -> dg.AssetsDefinition:
+    @dg.asset(io_manager_key=io_manager_key("benchmarks"), group_name="sources", backfill_policy=SINGLE_RUN)
+    def benchmarks(context: dg.AssetExecutionContext, sft_pins: dg.ResourceParam[Pins]) -> dg.Output[PinnedBenchmarks]:
+        """The test items that datasets must not hold, pinned by their files. They are never trained on."""
+        with reporting_to(context.log):
+            pinned = sft_pins.benchmarks(selection.benchmarks)
+            # Failing here would stop the datasets that use only the others. `curated` fails for these instead.
+            for error in pinned.failures.values():
+                context.log.error(error)
+            if not pinned.found:
+                raise UserError("\n".join(pinned.failures.values()))
+        version = dg.DataVersion(fingerprint([benchmark.fingerprint for benchmark in pinned.found.values()]))
+        return dg.Output(pinned, metadata=metadata.of_benchmarks(pinned), data_version=version)
+
+    return benchmarks
 
 
 def _selected(context: dg.AssetExecutionContext, partitions: dict[str, Partition]) -> list[Partition]:

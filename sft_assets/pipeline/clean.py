@@ -14,6 +14,7 @@ from sft_assets.recipe.selection import Selection
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.builds import build_folder, kept_builds
 from sft_assets.stages.claims import Claim, claims_of_others, own_file_keys
+from sft_assets.stages.curate_keys import unused_scans
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
 from sft_assets.stages.publish import stored_manifest
@@ -39,6 +40,7 @@ def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[in
         wanted |= {key for other in others for key in _claimed_file_keys(other, root)}
         sources = {*selection.partitions, *(key for other in others for key in (*other.file_keys, *other.unfinished))}
         unused = [*_unused_of_sources(sources, wanted, root), *_unused_of_datasets(selection, others, store)]
+        unused += unused_scans(root, wanted, set(unused))
         figures = _files_and_bytes(unused)
         if not dry_run:
             _remove(unused, root)

@@ -7,6 +7,7 @@ from sft_assets.mixing.plan import PlanRecord
 from sft_assets.pipeline.snapshot import Snapshot, StoredDataset
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
+from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs
 from sft_assets.stages.mix import plan_fingerprint
 from sft_assets.stages.publish import dataset_fingerprint
 from sft_assets.stages.read_back import mask_verdict
@@ -16,7 +17,7 @@ from sft_assets.stages.write import output_fingerprint
 
 @dataclass(frozen=True)
 class DatasetWork:
-    steps: list[str]  # as its assets are named: `mix`, formats, `published`
+    steps: list[str]  # as its assets are named: `curated`, `mix`, formats, `published`
     why: str | None  # None if it is waiting for a pending source
 
 
@@ -62,15 +63,36 @@ def _why_source_is_pending(partition: Partition, snapshot: Snapshot) -> str | No
 
 
 def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str, str]) -> DatasetWork | None:
-    every_step = ["mix", *target.formats, "published"]
     if snapshot.tokenizer is None or not pending_sources.keys().isdisjoint(target.partitions):
-        return DatasetWork(every_step, None)
+        return DatasetWork(target.steps, None)
+    if problems := snapshot.benchmarks.problems_of(target):
+        return DatasetWork(target.steps, f"it fails: {problems[0]}")
 
     stored = snapshot.datasets[target.name]
     sources = [tokens.index for key in target.partitions if (tokens := snapshot.tokens[key])]
-    plan_key = plan_fingerprint(target, sources, snapshot.tokenizer)
+    inputs = curated_inputs(target, snapshot.pinned.sources, snapshot.benchmarks) if target.is_curated else {}
+    curated_key = curated_fingerprint(inputs) if inputs else None
+    plan_key = plan_fingerprint(target, sources, snapshot.tokenizer, curated_key)
+    work = _work_after_curating(target, curated_key, plan_key, stored)
+    if curated_key is None or curated_key in stored.curated:
+        return work
+    if work is None or "mix" not in work.steps:
+        return DatasetWork(["curated", *(work.steps if work else [])], "its curated rows are damaged or missing")
+    return DatasetWork(target.steps, _changed_inputs(inputs, stored) or work.why)
+
+
+def _changed_inputs(inputs: dict[str, str], stored: StoredDataset) -> str | None:
+    """Says what has changed since the published dataset was curated, if it was."""
+    before = stored.curated.get(stored.manifest.fingerprints.get("curated", "")) if stored.manifest else None
+    changed = [what for what, value in inputs.items() if before and before.get(what, value) != value]
+    return f"{' and '.join(changed)} changed" if changed else None
+
+
+def _work_after_curating(
+    target: Target, curated_key: str | None, plan_key: str, stored: StoredDataset
+) -> DatasetWork | None:
     if plan_key not in stored.plans:
-        return DatasetWork(every_step, _why_no_plan(target, plan_key, stored))
+        return DatasetWork(["mix", *target.formats, "published"], _why_no_plan(target, plan_key, stored))
 
     output_keys = {format: output_fingerprint(target, plan_key, format) for format in target.formats}
     problems = {
@@ -80,7 +102,7 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
         why = "; ".join(f"{format} {problem}" for format, problem in unfinished.items())
         return DatasetWork([*unfinished, "published"], why)
 
-    why_publish = _why_publish(plan_key, list(output_keys.values()), stored)
+    why_publish = _why_publish({curated_key, plan_key}, list(output_keys.values()), stored)
     return DatasetWork(["published"], why_publish) if why_publish else None
 
 
@@ -105,11 +127,11 @@ def _output_problem(target: Target, plan: PlanRecord, key: str, stored: StoredDa
     return None
 
 
-def _why_publish(plan_key: str, output_keys: list[str], stored: StoredDataset) -> str | None:
+def _why_publish(earlier_keys: set[str | None], output_keys: list[str], stored: StoredDataset) -> str | None:
     if stored.manifest is None or stored.manifest.fingerprints["dataset"] != dataset_fingerprint(output_keys):
         return "these outputs have not been published"
     if not stored.is_published_whole:
         return "the published files are not the stored ones"
-    if stored.folders - {plan_key, *output_keys}:
+    if stored.folders - {*earlier_keys, *output_keys}:
         return "an unfinished build left files behind"
     return None

@@ -1,9 +1,11 @@
 """The sources as one run sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sft_assets.core.errors import UserError
+from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.partitions import Partition
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.pin import Pinned, PinnedSource, pin
 from sft_assets.store.store import Store
 
@@ -15,6 +17,7 @@ class Pins:
         self._store = store
         self._read = read
         self._seen: dict[str, PinnedSource | str] = {}
+        self._benchmarks = PinnedBenchmarks({}, {})
 
     def of(self, partitions: Iterable[Partition], ask_hub: bool = True) -> Pinned:
         pinned = Pinned({}, {})
@@ -25,6 +28,20 @@ class Pins:
             else:
                 pinned.failures[partition.key] = seen
         return pinned
+
+    def benchmarks(self, specs: Mapping[str, BenchmarkSpec], ask_hub: bool = True) -> PinnedBenchmarks:
+        seen = self._benchmarks
+        for name in sorted(specs.keys() - seen.found.keys() - seen.failures.keys()):
+            from sft_assets.stages.benchmarks import pin_benchmark  # a recipe without benchmarks imports no detector
+
+            try:
+                seen.found[name] = pin_benchmark(name, specs[name], self._store, ask_hub=ask_hub, read=self._read)
+            except UserError as error:
+                seen.failures[name] = str(error)
+        return PinnedBenchmarks(
+            {name: seen.found[name] for name in specs if name in seen.found},
+            {name: seen.failures[name] for name in specs if name in seen.failures},
+        )
 
     def _first_look(self, partition: Partition, ask_hub: bool) -> PinnedSource | str:
         if partition.key not in self._seen:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from sft_assets.checks.integrity import ReadBack
+from sft_assets.curation.curated import Curated
 from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Selection
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.publish import is_intact, stored_manifest
@@ -22,6 +24,7 @@ class StoredDataset:
     """A dataset's working folders, which are named by fingerprint, and what is published of it."""
 
     folders: set[str]
+    curated: dict[str, dict[str, str]]  # those that are intact, with what each was made from
     plans: dict[str, PlanRecord]  # those that are intact
     outputs: dict[str, ReadBack | None]  # those that are intact, with what reading each back found
     manifest: Manifest | None
@@ -32,6 +35,7 @@ class StoredDataset:
 class Snapshot:
     tokenizer: TokenizerInfo | None  # if the frozen one is the recipe's
     pinned: Pinned
+    benchmarks: PinnedBenchmarks
     tokens: dict[str, StoredTokens | None]
     datasets: dict[str, StoredDataset]
 
@@ -41,6 +45,7 @@ def take_snapshot(selection: Selection, store: Store, pins: Pins) -> Snapshot:
     return Snapshot(
         tokenizer=stored_tokenizer(selection.tokenizer, store),
         pinned=pins.of(selection.partitions.values()),
+        benchmarks=pins.benchmarks(selection.benchmarks),
         tokens={key: stored_tokens(key, store) for key in selection.partitions},
         datasets={name: _stored_dataset(name, store) for name in selection.targets},
     )
@@ -48,8 +53,10 @@ def take_snapshot(selection: Selection, store: Store, pins: Pins) -> Snapshot:
 
 def _stored_dataset(name: str, store: Store) -> StoredDataset:
     folders = list(store.root.work(name).glob("*/"))
-    plans, outputs, seals = {}, {}, []
+    curated, plans, outputs, seals = {}, {}, {}, []
     for folder in folders:
+        if (own := Curated.load(folder)) and own.is_intact():
+            curated[folder.name] = own.record.inputs
         plan, output = Plan.load(folder, store.root.shards), intact_output_record(folder)
         if plan and plan.is_intact():
             plans[folder.name] = plan.record
@@ -61,4 +68,4 @@ def _stored_dataset(name: str, store: Store) -> StoredDataset:
     is_whole = manifest is not None and manifest.dataset == name and is_intact(manifest, seals, store)
     if is_whole and store.mirror:
         is_whole = store.mirror.holds(name)
-    return StoredDataset({folder.name for folder in folders}, plans, outputs, manifest, is_whole)
+    return StoredDataset({folder.name for folder in folders}, curated, plans, outputs, manifest, is_whole)

@@ -4,10 +4,12 @@ Stages may run in separate processes on separate days, and Dagster's own stalene
 """
 
 from sft_assets.core.errors import UserError
+from sft_assets.curation.curated import Curated
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import TokenizerSpec
+from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs, stored_curated
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.mix import checked_inputs, plan_fingerprint, stored_plan
 from sft_assets.stages.token_keys import stored_tokens, why_stale
@@ -32,9 +34,18 @@ def load_tokens(target: Target, spec: TokenizerSpec, store: Store, pins: Pins) -
     return tokens
 
 
-def load_plan(target: Target, tokens: Tokenized, store: Store) -> Plan:
+def load_curated(target: Target, tokens: Tokenized, store: Store, pins: Pins) -> Curated:
+    checked_inputs(target, tokens, store)
+    curated = stored_curated(target, _curated_key(target, pins), store)
+    if curated is None:
+        raise UserError(f"{target.name}/curated is missing or out of date. Build it first.")
+    return curated
+
+
+def load_plan(target: Target, tokens: Tokenized, store: Store, pins: Pins) -> Plan:
     sources = checked_inputs(target, tokens, store).sources
-    plan = stored_plan(target, plan_fingerprint(target, sources, tokens.tokenizer), store)
+    curated_key = _curated_key(target, pins) if target.is_curated else None
+    plan = stored_plan(target, plan_fingerprint(target, sources, tokens.tokenizer, curated_key), store)
     if plan is None:
         raise UserError(f"{target.name}/mix is missing or out of date. Build it first.")
     return plan
@@ -47,3 +58,8 @@ def load_output(target: Target, plan: Plan, format: str) -> WrittenOutput:
             f"{target.name}/{format} is missing, out of date or changed since it was written. Build it first."
         )
     return output
+
+
+def _curated_key(target: Target, pins: Pins) -> str:
+    sources = pins.of(target.partitions.values(), ask_hub=False).sources
+    return curated_fingerprint(curated_inputs(target, sources, pins.benchmarks(target.benchmarks, ask_hub=False)))

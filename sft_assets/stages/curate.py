@@ -13,6 +13,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.curation.curated import DROPS, DROPS_FILE, Curated, CuratedRecord
 from sft_assets.curation.near import UnitList, find_near_duplicates
+from sft_assets.curation.scans import ScannedUnit
 from sft_assets.curation.unit_drops import Pick, UnitDrops, shown, unit_drops
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.selection import Target
@@ -47,7 +48,6 @@ def curate(
     """Returns the rows that a dataset leaves out. Its `tokens` say only how the `pinned` files were cut into units."""
     with store.writing():
         sources = checked_inputs(target, tokens, store).sources
-        own_benchmarks = benchmarks.required_by(target)
         inputs = curated_inputs(target, pinned.sources, benchmarks)
         key = curated_fingerprint(inputs)
         if curated := stored_curated(target, key, store):
@@ -55,31 +55,52 @@ def curate(
         _require_text_to_decontaminate(target, sources)
         log.info("%s: curating", target.name)
 
-        near = target.spec.dedup if isinstance(target.spec.dedup, NearDedup) else None
-        coverage = target.spec.decontaminate.coverage if target.spec.decontaminate else 1
-        settings = ScanSettings(near.compare if near else None, own_benchmarks, coverage)
-        units = list_units(sources, pinned.sources)
+        units, settings = list_units(sources, pinned.sources), _scan_settings(target, benchmarks)
         scanned = scan(units, settings, store, workers)
-
-        executor = workers.executor_for(sum(source.tally.bytes for source in sources), "bytes")
         folder = store.root.work(target.name) / key
         with new_folder(folder, store.root.scratch) as unfinished, TemporaryDirectory(dir=store.root.scratch) as spills:
             listed = UnitList(Path(spills))
             listed.save(scanned)
-            if near:
+            executor = workers.executor_for(sum(source.tally.bytes for source in sources), "bytes")
+            if isinstance(target.spec.dedup, NearDedup):
                 with workers.progress("Comparing", sum(unit.rows for unit in scanned), "rows") as advance:
-                    find_near_duplicates(listed, near.near, executor, advance)
+                    find_near_duplicates(listed, target.spec.dedup.near, executor, advance)
             results = executor.map(partial(unit_drops, listed), range(len(units)))
             dropped, picks = _write_drops(unfinished / DROPS_FILE, units, results)
-            matches = match_samples(picks, units, settings, executor)
-            files = seal_folder(unfinished)
-        store.rot.trust(seals_under(folder, files))
+            record = CuratedRecord(
+                fingerprint=key,
+                inputs=inputs,
+                scans=list(filter(None, [settings.signatures_name, settings.contaminated_name])),
+                compared=_rows_by_source(units, scanned),
+                dropped=dropped,
+                matches=match_samples(picks, units, settings, executor),
+                warnings=[warning for own in settings.benchmarks for warning in own.warnings] + _without_text(sources),
+                files=seal_folder(unfinished),
+            )
+        store.rot.trust(seals_under(folder, record.files))
+        return Curated(folder, record)
 
-        compared: Counter[str] = Counter()
-        for unit, own in zip(units, scanned, strict=True):
-            compared[unit.source] += own.rows
-        warnings = [warning for benchmark in own_benchmarks for warning in benchmark.warnings] + _without_text(sources)
-        return Curated(folder, CuratedRecord(key, inputs, dict(compared), dropped, matches, warnings, files))
+
+def restore_scans(
+    target: Target, tokens: Tokenized, pinned: Pinned, benchmarks: PinnedBenchmarks, store: Store, workers: Workers
+) -> None:
+    """Makes again those of a dataset's scans that are damaged or missing, though no stage needs them now."""
+    with store.writing():
+        units = list_units(checked_inputs(target, tokens, store).sources, pinned.sources)
+        scan(units, _scan_settings(target, benchmarks), store, workers)
+
+
+def _scan_settings(target: Target, benchmarks: PinnedBenchmarks) -> ScanSettings:
+    dedup, decontaminate = target.spec.dedup, target.spec.decontaminate
+    compare = dedup.compare if isinstance(dedup, NearDedup) else None
+    return ScanSettings(compare, benchmarks.required_by(target), decontaminate.coverage if decontaminate else 1)
+
+
+def _rows_by_source(units: list[DatasetUnit], scanned: list[ScannedUnit]) -> dict[str, int]:
+    rows: Counter[str] = Counter()
+    for unit, own in zip(units, scanned, strict=True):
+        rows[unit.source] += own.rows
+    return dict(rows)
 
 
 def _require_text_to_decontaminate(target: Target, sources: list[SourceIndex]) -> None:

@@ -1,7 +1,8 @@
 """The fingerprint of a dataset's curating, and from it whether the stored result is current."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sft_assets.core.errors import UserError
@@ -12,6 +13,8 @@ from sft_assets.sources import units
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.token_keys import source_fingerprint
 from sft_assets.store.fingerprint import fingerprint
+from sft_assets.store.root import Root
+from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 VERSION = 1
 # Of what a scan stores. A change to how texts are read or hashed raises this too.
 SCAN_VERSION = 1
+SCAN_PREFIX = "scan-"
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,10 @@ def curated_fingerprint(inputs: dict[str, str]) -> str:
 
 def stored_curated(target: Target, key: str, store: Store) -> Curated | None:
     curated = Curated.load(store.root.work(target.name) / key)
-    return curated if curated and curated.is_intact() else None
+    if curated is None or not curated.is_intact():
+        return None
+    store.rot.require_sound(seals_under(curated.folder, curated.record.files))
+    return curated
 
 
 def save_benchmarks(benchmarks: PinnedBenchmarks, store: Store) -> None:
@@ -68,6 +75,14 @@ def save_benchmarks(benchmarks: PinnedBenchmarks, store: Store) -> None:
 def save_curated(curated: Curated, store: Store) -> None:
     with store.writing():
         curated.save()
+
+
+def unused_scans(root: Root, file_keys: Iterable[str], going: Collection[Path]) -> list[Path]:
+    """Returns the scans of these files that no dataset was curated from, but for working folders that are going."""
+    folders = [folder for folder in root.work("").glob("*/*/") if folder not in going and folder.parent not in going]
+    names = tuple(name for own in map(Curated.load, folders) if own for name in own.record.scans)
+    scans = (path for key in file_keys for path in (root.shards / key).glob(f"{SCAN_PREFIX}*"))
+    return [path for path in scans if not path.name.startswith(names)]
 
 
 def _rows_fingerprint(source: PinnedSource) -> str:

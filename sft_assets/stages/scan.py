@@ -11,11 +11,11 @@ from sft_assets.curation.scans import ScannedUnit, ScanRecord, record_path
 from sft_assets.shards.source_index import ShardRef, SourceIndex
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_first, read_units
-from sft_assets.stages.curate_keys import SCAN_VERSION
+from sft_assets.sources.units import Unit
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.scan_task import ScanSettings, ScanTask, UnitTexts, scan_unit
 from sft_assets.store.atomic import load_record
-from sft_assets.store.fingerprint import all_hold, fingerprint
+from sft_assets.store.fingerprint import all_hold
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
@@ -29,6 +29,10 @@ class SourceFile:
     data: DataFile
     limit: int | None  # what was left of the source's, when this file was reached
     unit_bytes: int  # on average
+
+    def units(self) -> Iterator[Unit]:
+        spec, column = self.source.spec, self.source.raw.shape.column
+        return read_first(self.data, spec, column, self.limit) if self.limit else read_units(self.data, spec, column)
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,7 @@ def read_again(units: list[DatasetUnit], wanted: Collection[int]) -> Iterator[tu
     """Yields the units at these positions, in order. It opens no other file, and reads none further than it must."""
     for file, positions in groupby(sorted(wanted), lambda position: units[position].file):
         spec, shape = file.source.spec, file.source.raw.shape
-        if file.limit:
-            numbered = enumerate(read_first(file.data, spec, shape.column, file.limit))
-        else:
-            numbered = enumerate(read_units(file.data, spec, shape.column))
+        numbered = enumerate(file.units())
         for position in positions:
             unit = next((unit for number, unit in numbered if number == units[position].number), None)
             if unit is None:
@@ -76,8 +77,8 @@ def read_again(units: list[DatasetUnit], wanted: Collection[int]) -> Iterator[tu
 
 def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers: Workers) -> list[ScannedUnit]:
     """Returns each unit with its scans, which lie beside its shard and so go by the file's content."""
-    signatures = _scan_paths(units, signatures_name(settings.compare), store)
-    contaminated = _scan_paths(units, contamination_name(settings), store)
+    signatures = _scan_paths(units, settings.signatures_name, store)
+    contaminated = _scan_paths(units, settings.contaminated_name, store)
     records = _sound_records({path for path in signatures + contaminated if path}, store)
 
     # Two files with the same content share their scans, so the first to lack one makes it.
@@ -94,18 +95,9 @@ def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers
                 records |= result.records
 
     return [
-        ScannedUnit(unit.place, unit.shard.row_base, _text(signed), _text(found), records[signed or found].rows)
+        _scanned(unit, signed, found, records)
         for unit, signed, found in zip(units, signatures, contaminated, strict=True)
     ]
-
-
-def signatures_name(compare: str | None) -> str | None:
-    return compare and f"scan-signatures-{fingerprint(SCAN_VERSION, compare)[:16]}"
-
-
-def contamination_name(settings: ScanSettings) -> str | None:
-    key = fingerprint(SCAN_VERSION, [benchmark.fingerprint for benchmark in settings.benchmarks], settings.coverage)
-    return f"scan-contaminated-{key[:16]}" if settings.benchmarks else None
 
 
 def _scan_paths(units: list[DatasetUnit], name: str | None, store: Store) -> list[Path | None]:
@@ -113,14 +105,20 @@ def _scan_paths(units: list[DatasetUnit], name: str | None, store: Store) -> lis
     return [shard.with_name(f"{name}-{shard.name}") if name else None for shard in shards]
 
 
-def _sound_records(paths: set[Path], store: Store) -> dict[Path | None, ScanRecord]:
+def _sound_records(paths: set[Path], store: Store) -> dict[Path, ScanRecord]:
     """Returns the record of each of these scans that is stored, and whose bytes are as they were written."""
-    records = {path: record for path in paths if (record := load_record(record_path(path), ScanRecord))}
+    stored = {path: load_record(record_path(path), ScanRecord) for path in paths}
+    records = {path: record for path, record in stored.items() if record and all_hold(record.files, path.parent)}
     seals = {file: seal for path, own in records.items() for file, seal in seals_under(path.parent, own.files).items()}
     for path in store.rot.expose(seals):
         log.warning("%s was damaged on disk, and is made again.", path)
-    return {path: record for path, record in records.items() if all_hold(record.files, path.parent)}
+        del records[path]
+    return records
 
 
-def _text(path: Path | None) -> str | None:
-    return str(path) if path else None
+def _scanned(
+    unit: DatasetUnit, signed: Path | None, found: Path | None, records: dict[Path, ScanRecord]
+) -> ScannedUnit:
+    rows = next(records[path].rows for path in (signed, found) if path)
+    files = [str(path) if path else None for path in (signed, found)]
+    return ScannedUnit(unit.place, unit.shard.row_base, rows, *files)

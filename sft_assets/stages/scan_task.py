@@ -20,6 +20,8 @@ from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import Blank, Unit, naming_file_in_errors, out_of_memory
 from sft_assets.stages.benchmarks import PinnedBenchmark, detector_for
+from sft_assets.stages.curate_keys import SCAN_PREFIX, SCAN_VERSION
+from sft_assets.store.fingerprint import fingerprint
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ class ScanSettings:
     compare: str | None  # None without near-duplicates
     benchmarks: tuple[PinnedBenchmark, ...]
     coverage: float
+
+    @property
+    def signatures_name(self) -> str | None:
+        key = fingerprint(SCAN_VERSION, self.compare)
+        return f"{SCAN_PREFIX}signatures-{key[:16]}" if self.compare else None
+
+    @property
+    def contaminated_name(self) -> str | None:
+        key = fingerprint(SCAN_VERSION, [benchmark.fingerprint for benchmark in self.benchmarks], self.coverage)
+        return f"{SCAN_PREFIX}contaminated-{key[:16]}" if self.benchmarks else None
 
 
 @dataclass(frozen=True)
