@@ -75,4 +75,4 @@ def small_units(monkeypatch):
     monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 2000)
     monkeypatch.setattr("sft_assets.sources.stream.BLOCK_BYTES", 1500)
     monkeypatch.setattr("sft_assets.formats.base.PART_TOKENS", 700)
-    monkeypatch.setattr("sft_assets.workers.workers.SMALL_WORK", {"bytes": 0, "tokens": 0})
+    monkeypatch.setattr("sft_assets.workers.workers.SMALL_WORK", {"bytes": 0, "tokens": 0, "rows": 0})

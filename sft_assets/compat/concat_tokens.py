@@ -23,7 +23,7 @@ from sft_assets.compat.script import (
 from sft_assets.core.errors import UserError
 from sft_assets.formats import jsonl
 from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.planner import draft_plan
+from sft_assets.mixing.planner import NoExamples, make_plan
 from sft_assets.recipe.selection import Selection
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.reference import Reference
@@ -122,15 +122,15 @@ def _selection(flags: argparse.Namespace, subsets: list[str]) -> Selection:
 
 def _convert(inputs: MixInputs, path: Path, store: Store, workers: Workers) -> None:
     (source,) = inputs.sources
-    draft = draft_plan(inputs)
-    if not len(draft.examples["train"]):
+    try:
+        plan = plan_of(make_plan, inputs, store)
+    except NoExamples:
         console.show_warning(
             f"{source.key}: its {source.tally.tokens:,} tokens don't fill a chunk, so {path} is empty."
         )
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         return
-    plan = plan_of(draft, inputs, store)
     folder = write_checked(source.key, plan, "jsonl", partial(jsonl.Writer, shards=None), workers)
     report_rows(plan, path.with_name("rejected.parquet"))
     move_into_place({folder / "train.jsonl": path})

@@ -20,7 +20,7 @@ from sft_assets.compat.ranks import Ranks
 from sft_assets.compat.script import (
     RowsRead,
     are_written,
-    draft_in_order,
+    all_candidates,
     frozen_into,
     inputs_of,
     local_workers,
@@ -35,10 +35,9 @@ from sft_assets.compat.script import (
 from sft_assets.compat.tntidx import LegacyWriter
 from sft_assets.core.errors import UserError
 from sft_assets.formats import megatron
-from sft_assets.mixing.candidates import collect
+from sft_assets.mixing.listed import ListedOrder
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.planner import Draft
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.store.store import Store
@@ -135,7 +134,7 @@ def _run(flags: argparse.Namespace, store: Store, workers: Workers) -> None:
                 inputs, rules=structs.replace(inputs.rules, vocab_size=_padded(tokenizer.vocab_size, flags))
             )
             prefix = f"{flags.output_prefix}_{column}_{'sentence' if flags.split_sentences else 'document'}"
-            plans[prefix] = plan_of(_draft(flags, inputs), inputs, store)
+            plans[prefix] = plan_of(_order(flags, inputs).make_plan, inputs, store)
             moves |= _write(flags, plans[prefix], prefix, workers)
         move_into_place(moves)
         for prefix, plan in plans.items():
@@ -143,14 +142,14 @@ def _run(flags: argparse.Namespace, store: Store, workers: Workers) -> None:
             console.say(f"{prefix}.bin: {plan.record.splits['train'].tokens:,} tokens")
 
 
-def _draft(flags: argparse.Namespace, inputs: MixInputs) -> Draft:
+def _order(flags: argparse.Namespace, inputs: MixInputs) -> ListedOrder:
     """Shuffles all the rows, empty ones too, and then takes the count."""
-    candidates = collect(inputs)
+    candidates = all_candidates(inputs)
     rows = RowsRead.of(candidates, inputs.catalog).candidate
     if flags.shuffle:
         np.random.default_rng(flags.seed).shuffle(rows)
     rows = rows[: flags.count]
-    return draft_in_order(candidates, rows[are_written(rows, candidates)], rows[:0])
+    return ListedOrder(candidates, rows[are_written(rows, candidates)], rows[:0])
 
 
 def _selection(flags: argparse.Namespace, work: Path) -> Selection:

@@ -15,12 +15,12 @@ from pydantic import ValidationError
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
-from sft_assets.mixing.arrange import one_each
-from sft_assets.mixing.candidates import usable
+from sft_assets.mixing.candidates import collect, usable
+from sft_assets.mixing.job import Job
+from sft_assets.workers.executor import InProcess
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.planner import Draft
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.ledger import LEDGER
 from sft_assets.recipe.model import Recipe
@@ -30,7 +30,7 @@ from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import seals_of
 from sft_assets.stages.freeze import freeze, save_tokenizer
-from sft_assets.stages.mix import save_plan, write_plan
+from sft_assets.stages.mix import Planner, save_plan, write_plan
 from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.read_back import read_files
 from sft_assets.stages.tokenize import tokenize
@@ -137,15 +137,13 @@ def are_written(numbers: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return written
 
 
-def draft_in_order(candidates: np.ndarray, train: np.ndarray, val: np.ndarray) -> Draft:
-    """Returns a draft with an example for each of these candidates, in just this order."""
-    chosen = {"train": train, "val": val}
-    examples = {split: one_each(own, candidates["length"][own]) for split, own in chosen.items()}
-    return Draft(candidates, chosen, examples)
+def all_candidates(inputs: MixInputs) -> np.ndarray:
+    """Returns every shard's candidates in one table, from which a script lists its own order."""
+    return collect(Job.of(inputs, Path()), range(len(inputs.catalog.entries)))
 
 
-def plan_of(draft: Draft, inputs: MixInputs, store: Store) -> Plan:
-    plan = write_plan(draft, inputs, uuid.uuid4().hex, store)
+def plan_of(planner: Planner, inputs: MixInputs, store: Store) -> Plan:
+    plan = write_plan(planner, inputs, uuid.uuid4().hex, store, Workers(InProcess()))
     save_plan(plan, store)
     return plan
 
@@ -173,7 +171,9 @@ def report_rows(plan: Plan, ledger: Path) -> None:
     for key, account in plan.record.accounts.items():
         share = plan.record.contributions[key]
         counts = {f"rejected as {reason}": count for reason, count in account.rejected.items()}
-        counts |= {"unused": account.unused, "cut": share.cut, "tokens left out of the chunks": share.dropped_tokens}
+        tokens = plan.record.tokens[key]
+        in_no_chunk = tokens.cut.get("wrap", 0) + tokens.unused.get("tail", 0)
+        counts |= {"unused": account.unused, "cut": share.cut, "tokens left out of the chunks": in_no_chunk}
         others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         console.say(f"{key}: {account.read:,} rows read, {account.written:,} written{others}")
         for warning in warnings_of(key, plan.record.findings[key]):

@@ -11,7 +11,7 @@ from sft_assets.compat.script import (
     RowsRead,
     are_written,
     as_auto_tokenizer,
-    draft_in_order,
+    all_candidates,
     inputs_of,
     local_workers,
     move_into_place,
@@ -24,7 +24,7 @@ from sft_assets.compat.script import (
 )
 from sft_assets.core.errors import UserError
 from sft_assets.formats import freqsft
-from sft_assets.mixing.candidates import collect
+from sft_assets.mixing.listed import ListedOrder
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.plan import Plan
 from sft_assets.recipe.selection import Selection
@@ -61,8 +61,8 @@ def main(arguments: list[str]) -> None:
         # One draw for each row that the script keeps, in the order read.
         held_out = np.random.default_rng(42).random(len(kept)) < flags.val_ratio
         written = are_written(kept, candidates)
-        draft = draft_in_order(candidates, kept[written & ~held_out], kept[written & held_out])
-        _write(flags, plan_of(draft, inputs, store), workers)
+        order = ListedOrder(candidates, kept[written & ~held_out], kept[written & held_out])
+        _write(flags, plan_of(order.make_plan, inputs, store), workers)
 
 
 def _read_enough(flags: argparse.Namespace, store: Store, workers: Workers) -> tuple[MixInputs, np.ndarray, np.ndarray]:
@@ -76,7 +76,7 @@ def _read_enough(flags: argparse.Namespace, store: Store, workers: Workers) -> t
         (source,) = inputs.sources
         if not source.kind.has_mask:
             raise UserError(f"{flags.dataset} is {source.shape.description}, not chat.")
-        candidates = collect(inputs)
+        candidates = all_candidates(inputs)
         rows = RowsRead.of(candidates, inputs.catalog)
         kept = rows.candidate[~np.isin(rows.reason, _SKIPPED_BY_SCRIPT)][:most]
         if limit is None or len(kept) == most or source.tally.read < limit:

@@ -29,6 +29,27 @@ def owners_of(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Returns where each run of equal values starts: [7, 7, 4] -> [0, 2]."""
+    opens = np.ones(len(values), bool)
+    opens[1:] = values[1:] != values[:-1]
+    return np.flatnonzero(opens)
+
+
+def runs_of(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Yields each run of equal numbers, as the number and its place: [7, 7, 4] -> (7, 0:2), (4, 2:3)."""
+    for start, stop in pairwise([*run_starts(values).tolist(), len(values)]):
+        yield int(values[start]), slice(start, stop)
+
+
+def groups_of(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields each distinct number, from the lowest, with its indexes: [7, 4, 7] -> (4, [1]), (7, [0, 2])."""
+    numbers = numbers.astype(np.min_scalar_type(numbers.max(initial=0)))  # NumPy sorts up to 16 bits by radix
+    order = np.argsort(numbers, kind="stable")
+    for number, run in runs_of(numbers.take(order)):
+        yield number, order[run]
+
+
 @dataclass(frozen=True)
 class Ragged:
     values: np.ndarray

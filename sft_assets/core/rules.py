@@ -25,3 +25,13 @@ class Rules(msgspec.Struct, frozen=True):
     @property
     def row_length(self) -> int | None:
         return self.chunk or self.max_length
+
+    @property
+    def split_every(self) -> int | None:
+        """The length after which a document goes on in another example, if it is not joined to others."""
+        return self.max_length if self.overlong == "split" else None
+
+    @property
+    def cut_every(self) -> int | None:
+        """The length of the pieces that a long document becomes, if it becomes several."""
+        return self.chunk or self.split_every

@@ -55,13 +55,15 @@ class RowEncoder(Protocol):
 
 
 class Fate(IntEnum):
-    """What a dataset does with an example. The names of the last three are reasons for a drop."""
+    """What a dataset does with an example. The names after `cut` are reasons for a drop."""
 
     whole = 0
     cut = 1
     too_long = 2
     nothing_to_train = 3
     duplicate = 4
+    near_duplicate = 5
+    contaminated = 6
 
 
 @dataclass(frozen=True)

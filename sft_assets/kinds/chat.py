@@ -86,7 +86,7 @@ class _ConversationEncoder:
 
 
 def _length_after_cut(segments: Ragged, limit: int, overlong: str) -> np.ndarray | int:
-    if overlong == "turns":
+    if overlong in ("turns", "split"):  # only the text beside it is split
         return _last_whole_answer(segments, limit)
     return limit if overlong == "truncate" else 0
 

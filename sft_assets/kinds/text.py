@@ -42,7 +42,7 @@ class Text(RowKind):
         if self.takes_separators:
             lengths = lengths + len(rules.prefix) + len(rules.suffix)
         fates = np.full(len(lengths), Fate.whole, np.uint16)
-        if rules.max_length:
+        if rules.max_length and not rules.split_every:
             fates[lengths > rules.max_length] = Fate.too_long if rules.overlong == "drop" else Fate.cut
             lengths = np.minimum(lengths, rules.max_length)
         fates[lengths == 0] = Fate.nothing_to_train

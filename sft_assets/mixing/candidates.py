@@ -1,78 +1,98 @@
-"""Every example that a dataset could hold, cut to length, in one table of 36 bytes a row."""
+"""Every example that a dataset could hold, cut to length: a table for each slice of the shards."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
+from sft_assets.core.ragged import run_starts
 from sft_assets.kinds.base import Fate
-from sft_assets.mixing.inputs import MixInputs
-from sft_assets.shards.shard import content_hash
+from sft_assets.mixing.job import Job
+from sft_assets.mixing.sides import row_ids, side_keys
+from sft_assets.shards.shard import TokenShard, content_hash
 
 CANDIDATE = np.dtype(
     [
-        ("hash", "u8"),  # of the tokens that are kept
+        ("row_id", "u8"),
+        ("side_key", "u8"),  # rows with the same one are on the same side of the validation split
+        ("content", "u8"),  # a hash of the tokens that are kept, and of their mask
         ("shard", "u4"),
         ("entry", "u4"),  # within the shard
         ("row", "u4"),  # within the shard's unit
-        ("length", "u4"),  # after cutting, with BOS and EOS
+        ("uncut", "u4"),  # with BOS and EOS, like the next two
+        ("length", "u4"),
         ("trained", "u4"),
-        ("mask", "u4"),  # a checksum of which tokens are trained
         ("source", "u2"),
         ("fate", "u2"),
     ]
 )
 
 
-def collect(inputs: MixInputs) -> np.ndarray:
-    """Returns the candidates, in the order of the sources, their files and their rows."""
-    catalog = inputs.catalog
-    counts = [len(catalog.shard(number).rows) for number in range(len(catalog.entries))]
-    candidates = np.zeros(sum(counts), CANDIDATE)
+def collect(job: Job, shards: Iterable[int]) -> np.ndarray:
+    """Returns these shards' candidates, in the order of the sources, their files and their rows."""
+    counts = {number: len(job.catalog.shard(number).rows) for number in shards}
+    candidates = np.empty(sum(counts.values()), CANDIDATE)
     start = 0
-    for number, count in enumerate(counts):
-        _fill(candidates[start : start + count], number, inputs)
+    for number, count in counts.items():
+        _fill(candidates[start : start + count], number, job)
         start += count
     return candidates
 
 
-def _fill(candidates: np.ndarray, shard_number: int, inputs: MixInputs) -> None:
-    entry, shard = inputs.catalog.entries[shard_number], inputs.catalog.shard(shard_number)
-    fit = inputs.kinds[entry.source].fit(shard.ids.lengths, shard.segments, inputs.rules)
-    candidates["hash"] = shard.hashes
-    candidates["shard"] = shard_number
-    candidates["entry"] = np.arange(len(candidates))
+def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
+    entry, shard = job.catalog.entries[number], job.catalog.shard(number)
+    prefix, suffix = (job.rules.prefix, job.rules.suffix) if entry.takes_separators else ((), ())
+    lengths = shard.ids.lengths
+    fit = job.kinds[entry.source].fit(lengths, shard.segments, job.rules)
+    hashes = shard.hashes.copy()
+    for index in np.flatnonzero(fit.fates == Fate.cut).tolist():
+        hashes[index] = content_hash(shard.ids[index][: int(fit.lengths[index]) - len(prefix)])
+
+    firsts = first_entries(shard, np.arange(len(lengths)))
+    candidates["row_id"] = row_ids(shard)[firsts]
+    candidates["side_key"] = side_keys(job.spec.validation, shard, hashes)[firsts]
+    candidates["content"] = hashes + fit.mask_checksums
+    candidates["shard"] = number
+    candidates["entry"] = np.arange(len(lengths))
     candidates["row"] = shard.rows
+    candidates["uncut"] = lengths + len(prefix) + len(suffix)
     candidates["length"] = fit.lengths
     candidates["trained"] = fit.trained
-    candidates["mask"] = fit.mask_checksums
     candidates["source"] = entry.source
     candidates["fate"] = fit.fates
-    prefix = len(inputs.rules.prefix) if entry.takes_separators else 0
-    for index in np.flatnonzero(fit.fates == Fate.cut).tolist():
-        candidates["hash"][index] = content_hash(shard.ids[index][: int(fit.lengths[index]) - prefix])
+    if job.curated and (drops := job.curated.drops_of(number)):
+        reasons, rows = np.array(drops["reason"].to_pylist()), np.from_dlpack(drops["row"].combine_chunks())
+        for fate in (Fate.near_duplicate, Fate.contaminated):
+            candidates["fate"][np.isin(shard.rows, rows[reasons == fate.name])] = fate
+
+
+def first_entries(shard: TokenShard, entries: np.ndarray) -> np.ndarray:
+    """Returns, for each of a shard's examples, the first of its row: the one that stands for the row."""
+    rows = shard.rows.take(entries)
+    later = np.flatnonzero(shard.rows.take(entries - 1) == rows)
+    firsts = entries.copy()
+    firsts[later] = np.searchsorted(shard.rows, rows[later])
+    return firsts
 
 
 def usable(candidates: np.ndarray) -> np.ndarray:
     return candidates["fate"] <= Fate.cut
 
 
-def opens_row(candidates: np.ndarray) -> np.ndarray:
-    """Returns whether each candidate is the first of its row. `split_turns` and `columns` give a row several."""
-    row, shard = candidates["row"], candidates["shard"]
-    opens = np.ones(len(candidates), bool)
-    opens[1:] = (row[1:] != row[:-1]) | (shard[1:] != shard[:-1])
-    return opens
+def origins_of(records: np.ndarray) -> np.ndarray:
+    """Returns a number for the row of each record. They rise through the sources, their files and their rows."""
+    return records["shard"].astype(np.uint64) << 32 | records["row"]
+
+
+def row_starts(candidates: np.ndarray) -> np.ndarray:
+    """Returns the first candidate of each row. `split_turns`, `columns` and `transform` give a row several."""
+    return run_starts(origins_of(candidates))
 
 
 def lost_rows(candidates: np.ndarray) -> np.ndarray:
     """Returns the first candidate of each row that has no usable one."""
-    firsts = np.flatnonzero(opens_row(candidates))
-    if not len(firsts):
-        return firsts
-    has_usable = np.logical_or.reduceat(usable(candidates), firsts)
-    return firsts[~has_usable]
+    starts = row_starts(candidates)
+    return starts[~np.logical_or.reduceat(usable(candidates), starts)]
 
 
-def by_source(numbers: np.ndarray, candidates: np.ndarray, sources: int) -> list[np.ndarray]:
-    """Splits the numbers of candidates, which are grouped by source, into a view for each source."""
-    if sources == 1:
-        return [numbers]
-    return np.split(numbers, np.searchsorted(candidates["source"][numbers], np.arange(1, sources)))
+def sums_by_source(job: Job, sources: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+    return np.bincount(sources, values, len(job.keys)).astype(np.int64)

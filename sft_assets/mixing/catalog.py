@@ -1,9 +1,10 @@
 """The shards of a dataset's sources, numbered, and opened as they are needed."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.source_index import SourceIndex
@@ -22,9 +23,27 @@ class CatalogEntry(msgspec.Struct, frozen=True, array_like=True):
 
 class Catalog:
     def __init__(self, folder: Path, entries: list[CatalogEntry], files: list[tuple[str, str]]) -> None:
+        self._folder = folder
         self.entries = entries
         self.files = files  # source key, file name
         self.shard = lru_cache(_MAX_OPEN_SHARDS)(lambda number: TokenShard.open(folder / entries[number].name))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Catalog, (self._folder, self.entries, self.files)
+
+    def origin(self, shard: int, row: int) -> tuple[str, str, int]:
+        """Returns the source, the file and the row in that file of a shard's row."""
+        entry = self.entries[shard]
+        return *self.files[entry.file], entry.row_base + row
+
+    def locate(self, shards: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns, for rows of shards, the number of each one's file and its row in that file."""
+        files, row_bases = self._files_and_row_bases
+        return files[shards], row_bases[shards] + rows
+
+    @cached_property
+    def _files_and_row_bases(self) -> np.ndarray:
+        return np.array([(entry.file, entry.row_base) for entry in self.entries], np.uint64).T.copy()
 
     @classmethod
     def of(cls, folder: Path, sources: list[SourceIndex]) -> "Catalog":

@@ -6,6 +6,7 @@ from pathlib import Path
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
+from sft_assets.curation.curated import Curated
 from sft_assets.kinds import KINDS, kind_of
 from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.idle_keys import idle_keys
@@ -24,6 +25,7 @@ class MixInputs:
     sources: list[SourceIndex]
     kinds: list[RowKind]  # of each source
     catalog: Catalog
+    curated: Curated | None = None
 
     @classmethod
     def of(cls, target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, shards: Path) -> "MixInputs":
@@ -42,7 +44,7 @@ def idle_dataset_keys(spec: DatasetSpec, rules: Rules, kinds: list[RowKind]) -> 
         findings += idle_keys(spec, ["overlong"], "without `max_length`")
     if not spec.shares:
         findings += idle_keys(spec, ["shares_count"], "without `shares`")
-    if not (spec.shuffle or spec.shares or any(passes % 1 for passes in spec.repeat.values())):
+    if not (spec.shuffle or spec.shares or spec.sample or any(passes % 1 for passes in spec.repeat.values())):
         findings += idle_keys(spec, ["seed"], "where nothing is shuffled or sampled")
     return findings
 
@@ -66,7 +68,10 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
             raise UserError(f"datasets.{name}.{key}: {tokenizer.name} has no {key.upper()} token. Set `{key}: false`.")
         return (token,)
 
+    if spec.overlong == "split" and all(kind.has_mask for kind in kinds.values()):
+        raise UserError(f"datasets.{name}.overlong: `split` is for text, and would cut conversations. Remove it.")
     masked = any(kind.has_mask for kind in kinds.values())
+    is_recut = spec.chunk or spec.pack or (max_length and spec.overlong == "split")
     return Rules(
         max_length=max_length,
         overlong=spec.overlong,
@@ -77,7 +82,7 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
         chunk=spec.chunk,
         packed=spec.pack,
         masked=masked,
-        sentences=any(shape.sentences for shape in shapes.values()) and not (masked or spec.chunk or spec.pack),
+        sentences=any(shape.sentences for shape in shapes.values()) and not (masked or is_recut),
         vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,
         eos_id=tokenizer.eos_id,

@@ -9,18 +9,29 @@ import msgspec
 import numpy as np
 
 from sft_assets.core.batch import BATCH_TOKENS, Batch, cut_by_tokens
-from sft_assets.core.notes import Finding
+from sft_assets.core.notes import Finding, ReportedWarning
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.core.segments import loss_mask
 from sft_assets.mixing.catalog import Catalog, CatalogEntry
+from sft_assets.mixing.fetch import fetch_tokens
 from sft_assets.published.example_index import ExampleIndex
-from sft_assets.published.manifest import Account, Contribution, SplitSummary
+from sft_assets.published.manifest import Account, Contribution, Histograms, SplitSummary, TokenAccount
+from sft_assets.published.matches import MatchSample
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import Seal, all_hold
 
 # Where a piece's tokens are: beside each piece of the index. `start` counts a document's BOS.
 PLACE = np.dtype([("shard", "<u4"), ("entry", "<u4"), ("start", "<u4")])
+
+
+class Leakage(msgspec.Struct, frozen=True):
+    """What the two splits share. All are counts of validation rows."""
+
+    held_out: int
+    leaked: int  # also in training
+    first: tuple[str, str, int] | None  # of those: its source, file and row
+    shared_prompts: int  # whose first question is also in training
 
 
 class PlanRecord(msgspec.Struct, frozen=True):
@@ -32,7 +43,12 @@ class PlanRecord(msgspec.Struct, frozen=True):
     shards: list[CatalogEntry]
     files: dict[str, Seal]
     findings: dict[str, list[Finding]] = {}  # by source
-    idle_keys: list[Finding] = []
+    tokens: dict[str, TokenAccount] = {}  # by source
+    histograms: Histograms | None = None
+    warnings: list[ReportedWarning] = []  # besides the sources' findings
+    leakage: Leakage | None = None  # if there is a validation split
+    curated: str | None = None  # the fingerprint of what it leaves out by curating
+    matches: list[MatchSample] = []
 
 
 @dataclass(frozen=True)
@@ -63,12 +79,16 @@ class Plan:
         return Split(self, name)
 
 
+def load_places(folder: Path, split: str) -> np.ndarray:
+    return np.load(folder / f"{split}.places.npy", mmap_mode="r").view(np.ndarray)
+
+
 class Split:
     def __init__(self, plan: Plan, name: str) -> None:
         self.name = name
         self.rules = plan.record.rules
         self.index = ExampleIndex(plan.folder / "index", name)
-        self.places = np.load(plan.folder / f"{name}.places.npy", mmap_mode="r").view(np.ndarray)
+        self.places = load_places(plan.folder, name)
         self.catalog = plan.catalog
 
     def __len__(self) -> int:
@@ -83,34 +103,10 @@ class Split:
         lengths = pieces.values["length"]
         first_piece = self.index.starts["piece"][start]
         places = self.places[first_piece : first_piece + len(lengths)]
-        ids = np.concatenate(self._token_views(places, lengths), dtype=np.int32, casting="unsafe")
+        ids = fetch_tokens(self.catalog, self.rules, places, lengths)
         offsets = self.index.token_offsets[start : stop + 1]
         return Batch(
             ids=Ragged(ids, offsets - offsets[0]),
             mask=loss_mask(self.index.segments_of(start, stop).values) if self.rules.masked else None,
             sequences=Ragged(lengths.astype(np.int32), pieces.offsets) if self.rules.packed else None,
         )
-
-    def _token_views(self, places: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-        """Returns views of the shards, with each document's BOS and EOS where the piece reaches them."""
-        prefix, suffix = np.array(self.rules.prefix, np.int32), np.array(self.rules.suffix, np.int32)
-        separators = len(prefix) + len(suffix)
-        views = [prefix[:0]]  # so that there is always something to concatenate
-        for (shard, entry, start), length in zip(places.tolist(), lengths.tolist(), strict=True):
-            ids = self.catalog.shard(shard).ids[entry]
-            if not self.catalog.entries[shard].takes_separators:
-                views.append(ids[start : start + length])
-            elif length == len(ids) + separators:
-                views += (prefix, ids, suffix)
-            else:
-                views += _slice_across((prefix, ids, suffix), start, length)
-        return views
-
-
-def _slice_across(arrays: tuple[np.ndarray, ...], start: int, length: int) -> Iterator[np.ndarray]:
-    """Yields what `[start : start + length]` of the joined arrays takes from each."""
-    for array in arrays:
-        view = array[start : start + length]
-        yield view
-        start = max(start - len(array), 0)
-        length -= len(view)

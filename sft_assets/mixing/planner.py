@@ -1,34 +1,95 @@
-"""Plan a dataset: a row of steps, from its candidates to its examples."""
+"""Plan a dataset: a row of steps, from its shards to its examples."""
 
-from dataclasses import dataclass
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged
-from sft_assets.kinds.base import Fate
+from sft_assets.core.errors import UserError
+from sft_assets.formats import FORMATS
+from sft_assets.mixing import accounts
 from sft_assets.mixing.arrange import arrange
-from sft_assets.mixing.by_content import find_duplicates, hold_out
-from sft_assets.mixing.candidates import collect
+from sft_assets.mixing.choose import choose
+from sft_assets.mixing.chunking import Leftovers
+from sft_assets.mixing.collect import collect_candidates
+from sft_assets.mixing.deal import Amounts, apply_choice, deal
 from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.weigh import weigh
+from sft_assets.mixing.left_out import join_ledger
+from sft_assets.mixing.plan import PlanRecord
+from sft_assets.mixing.plan_warnings import plan_warnings
+from sft_assets.mixing.save import Block, add_histograms, save_index
+from sft_assets.mixing.steps import Steps
+from sft_assets.published.manifest import rejected_by_reason
+from sft_assets.store.fingerprint import seal_folder
+from sft_assets.store.room import require_room
+
+# Of a piece in the plan's arrays, and about as much again in the steps' files.
+_BYTES_A_PIECE = 2 * 52
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A plan in memory. Both mappings are by split: `train` and `val`."""
-
-    candidates: np.ndarray
-    chosen: dict[str, np.ndarray]  # the candidates to use, each as often as it is used
-    examples: dict[str, Ragged]  # of PIECE; a tail that fills no chunk is chosen, and yet in no example
+class NoExamples(UserError):
+    """A dataset would have nothing to train on."""
 
 
-def draft_plan(inputs: MixInputs) -> Draft:
-    spec = inputs.target.spec
-    candidates = collect(inputs)
-    if spec.dedup:
-        candidates["fate"][find_duplicates(candidates)] = Fate.duplicate
-    train, val = hold_out(candidates, spec.validation)
-    train = weigh(train, candidates, inputs.target)
-    chosen = {"train": train, "val": val}
-    examples = {split: arrange(split, own, candidates, inputs) for split, own in chosen.items()}
-    return Draft(candidates, chosen, examples)
+def make_plan(steps: Steps, inputs: MixInputs, folder: Path, fingerprint: str) -> PlanRecord:
+    """Writes a plan's files into a folder, and returns its record."""
+    collect_candidates(steps)
+    amounts = apply_choice(steps, choose(steps, inputs.target))
+    _require_room(inputs, amounts, folder)
+    blocks, leftovers = arrange(steps, deal(steps, amounts))
+    return finish_plan(steps, inputs, blocks, leftovers, folder, fingerprint)
+
+
+def finish_plan(
+    steps: Steps, inputs: MixInputs, blocks: list[Block], leftovers: Leftovers, folder: Path, fingerprint: str
+) -> PlanRecord:
+    """Accounts for the sources, and joins the blocks and the ledger in the plan's folder."""
+    written = {split: np.zeros(len(inputs.sources), np.int64) for split in ("train", "val")}
+    for block in blocks:
+        written[block.split] += block.tokens_by_source
+    settled = accounts.settle(inputs, accounts.count_sources(steps, leftovers), written, leftovers)
+    if not written["train"].any():
+        raise NoExamples(f"datasets.{inputs.target.name} has no training examples. {_why_empty(inputs, settled)}")
+
+    splits = save_index(steps, blocks, folder)
+    join_ledger(steps.job, accounts.STEP, folder)
+    contributions = {key: own.contribution for key, own in settled.items()}
+    return PlanRecord(
+        fingerprint=fingerprint,
+        rules=inputs.rules,
+        splits=splits,
+        accounts={key: own.rows for key, own in settled.items()},
+        contributions=contributions,
+        shards=inputs.catalog.entries,
+        files=seal_folder(folder),
+        findings={key: own.findings for key, own in settled.items()},
+        tokens={key: own.tokens for key, own in settled.items()},
+        histograms=add_histograms([block.histograms for block in blocks if block.split == "train"]),
+        warnings=plan_warnings(inputs, contributions, has_validation="val" in splits),
+        curated=inputs.curated.fingerprint if inputs.curated else None,
+        matches=inputs.curated.matches if inputs.curated else [],
+    )
+
+
+def _require_room(inputs: MixInputs, amounts: Amounts, folder: Path) -> None:
+    target, rules = inputs.target, inputs.rules
+    pieces = int(amounts.pieces("train").sum()) * target.spec.epochs + int(amounts.pieces("val").sum())
+    tokens = int(amounts.total("train_tokens").sum()) * target.spec.epochs + int(amounts.total("val_tokens").sum())
+    examples = tokens / (rules.row_length or 1) if rules.chunk or rules.packed else pieces
+    outputs = sum(FORMATS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
+    what = f"datasets.{target.name}: its {examples:,.0f} examples and {tokens:,} tokens"
+    require_room(folder, pieces * _BYTES_A_PIECE + outputs, what)
+
+
+def _why_empty(inputs: MixInputs, settled: dict[str, accounts.SourceAccounts]) -> str:
+    unused = sum((Counter(own.tokens.unused) for own in settled.values()), Counter[str]())
+    if unused["tail"]:
+        return f"No source has {inputs.rules.chunk} tokens to fill a `chunk` with."
+    if unused:
+        return "`repeat` or `total_tokens` is too small to draw a row."
+    if any(own.tokens.written for own in settled.values()):
+        return "`validation` took all the rows."
+    rejected = rejected_by_reason(own.rows for own in settled.values())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common())
+    hint = f" Raise `max_length` from {inputs.rules.max_length}." if "too_long" in rejected else ""
+    return f"Rejected: {reasons}.{hint}"

@@ -1,126 +1,177 @@
-"""Write a draft into a folder: the index and the ledger that get published, and where each piece's tokens are."""
+"""Write the blocks' examples into a plan's folder: the index that gets published, and where each piece's tokens are."""
 
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from sft_assets.core.errors import UserError
-from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.core.segments import SEGMENT, tokens_by_kind
-from sft_assets.mixing.catalog import Catalog
-from sft_assets.mixing.inputs import MixInputs, idle_dataset_keys
-from sft_assets.mixing.left_out import ledger_tables
-from sft_assets.mixing.plan import PLACE, PlanRecord
-from sft_assets.mixing.planner import Draft
-from sft_assets.mixing.summary import account_for, contributions, findings_by_source
-from sft_assets.published.example_index import ORIGIN, STARTS, save_files, save_segments
-from sft_assets.published.ledger import write_ledger
-from sft_assets.published.manifest import SplitSummary, rejected_by_reason
-from sft_assets.store.fingerprint import seal_folder
+from sft_assets.core.ragged import Ragged, groups_of, offsets_of
+from sft_assets.core.segments import SEGMENT, tokens_by_kind, trained_counts
+from sft_assets.formats.base import write_at
+from sft_assets.mixing.candidates import sums_by_source
+from sft_assets.mixing.job import Job
+from sft_assets.mixing.plan import PLACE
+from sft_assets.mixing.steps import Steps, Task
+from sft_assets.published.example_index import ORIGIN, STARTS, save_files
+from sft_assets.published.manifest import Histograms, SplitSummary
+from sft_assets.shards.tally import length_histogram
 
 _SEGMENT_BLOCK = 1 << 16  # pieces
+# A split's arrays, by the name of a block's part of each.
+_ARRAYS = {
+    "places": ("{}.places.npy", PLACE),
+    "pieces": ("index/{}.pieces.npy", ORIGIN),
+    "segments": ("index/{}.segments.npy", SEGMENT),
+    "examples": ("index/{}.examples.npy", STARTS),
+}
 
 
-def write_draft(draft: Draft, inputs: MixInputs, folder: Path, fingerprint: str) -> PlanRecord:
-    accounts = account_for(inputs.sources, draft)
-    if not len(draft.examples["train"]):
-        why = _why_empty(draft, inputs, rejected_by_reason(accounts.values()))
-        raise UserError(f"datasets.{inputs.target.name} has no training examples. {why}")
+@dataclass(frozen=True)
+class Block:
+    """What a block holds."""
+
+    split: str
+    summary: SplitSummary
+    pieces: int
+    segments: int
+    tokens_by_source: np.ndarray
+    histograms: Histograms
+
+
+def save_block(task: Task, split: str, examples: Ragged) -> Block:
+    """Stores a block's part of each array. Its starts count from the block's own."""
+    job, uses = task.job, examples.values
+    _places(uses).tofile(task.folder / "places")
+    _origins(job, uses).tofile(task.folder / "pieces")
+    segment_counts, trained, kinds = _save_segments(job, uses, task.folder / "segments")
+    starts = np.empty(len(examples) + 1, STARTS)
+    starts["piece"] = examples.offsets
+    starts["token"] = offsets_of(uses["length"])[examples.offsets]
+    starts["segment"] = offsets_of(segment_counts)[examples.offsets]
+    starts[1:].tofile(task.folder / "examples")
+
+    lengths = np.diff(starts["token"])
+    ratios = Ragged(trained, examples.offsets).sums() / lengths if job.rules.masked else np.empty(0)
+    histograms = Histograms(
+        lengths=length_histogram(uses["length"] if job.rules.packed else lengths),
+        mask_ratios=np.histogram(ratios, 10, (0, 1))[0].tolist(),
+    )
+    summary = SplitSummary(len(examples), int(lengths.sum()), int(trained.sum(dtype=np.int64)), kinds)
+    tokens_by_source = sums_by_source(job, uses["source"], uses["length"])
+    return Block(split, summary, len(uses), int(starts["segment"][-1]), tokens_by_source, histograms)
+
+
+def save_index(steps: Steps, blocks: list[Block], folder: Path) -> dict[str, SplitSummary]:
+    """Joins the blocks' arrays in a plan's folder, and returns the summary of each split that has examples."""
     (folder / "index").mkdir()
-    save_files(folder / "index", inputs.catalog.files)
-    write_ledger(folder, ledger_tables(draft.candidates, inputs))
-    splits = {
-        split: _write_split(folder, split, examples, draft.candidates, inputs)
-        for split, examples in draft.examples.items()
-        if len(examples)
+    save_files(folder / "index", steps.job.catalog.files)
+    summaries, placements = {}, []
+    for split in dict.fromkeys(block.split for block in blocks if block.summary.examples):
+        own = {number: block for number, block in enumerate(blocks) if block.split == split}
+        placements += _make_room(folder, split, own)
+        summaries[split] = _add_summaries([block.summary for block in own.values()])
+    steps.rerun("save", _place, placements)
+    return summaries
+
+
+def add_histograms(histograms: list[Histograms]) -> Histograms:
+    lengths = sum((Counter(own.lengths) for own in histograms), Counter[int]())
+    return Histograms(dict(sorted(lengths.items())), np.sum([own.mask_ratios for own in histograms], axis=0).tolist())
+
+
+@dataclass(frozen=True)
+class _Placement:
+    block: int
+    targets: dict[str, tuple[Path, int]]  # for each array, its file and the byte at which the block's part goes
+    before: dict[str, int]  # the split's tokens, pieces and segments in earlier blocks
+
+
+def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Placement]:
+    """Creates a split's arrays, and returns where each block goes in them."""
+    before = {  # [blocks + 1]
+        "token": offsets_of([block.summary.tokens for block in blocks.values()]),
+        "piece": offsets_of([block.pieces for block in blocks.values()]),
+        "segment": offsets_of([block.segments for block in blocks.values()]),
     }
-    findings = findings_by_source(draft.candidates, inputs)
-    return PlanRecord(
-        fingerprint=fingerprint,
-        rules=inputs.rules,
-        splits=splits,
-        accounts=accounts,
-        contributions=contributions(inputs.sources, draft, findings),
-        shards=inputs.catalog.entries,
-        files=seal_folder(folder),
-        findings=findings,
-        idle_keys=idle_dataset_keys(inputs.target.spec, inputs.rules, inputs.kinds),
+    examples = 1 + offsets_of([block.summary.examples for block in blocks.values()])  # the first start is all zeros
+    entries = {"places": before["piece"], "pieces": before["piece"], "segments": before["segment"], "examples": examples}
+    targets = {}
+    for name, (pattern, dtype) in _ARRAYS.items():
+        path = folder / pattern.format(split)
+        targets[name] = path, _create_array(path, dtype, int(entries[name][-1])) + entries[name] * dtype.itemsize
+    return [
+        _Placement(
+            number,
+            {name: (path, int(offsets[index])) for name, (path, offsets) in targets.items()},
+            {field: int(offsets[index]) for field, offsets in before.items()},
+        )
+        for index, number in enumerate(blocks)
+    ]
+
+
+def _create_array(path: Path, dtype: np.dtype, length: int) -> int:
+    """Creates a `.npy` file of zeros, and returns the size of its header."""
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.truncate(file.tell() + length * dtype.itemsize)
+        return file.tell()
+
+
+def _place(job: Job, placement: _Placement) -> None:
+    for name, (path, offset) in placement.targets.items():
+        array = np.fromfile(job.path("arrange", placement.block, name), _ARRAYS[name][1])
+        if name == "examples":
+            for field, count in placement.before.items():
+                array[field] += count
+        write_at(path, offset, array.view(np.uint8))
+
+
+def _add_summaries(summaries: list[SplitSummary]) -> SplitSummary:
+    tokens = sum(summary.tokens for summary in summaries)
+    kinds = sum((Counter(summary.tokens_by_kind) for summary in summaries), Counter[str]())
+    return SplitSummary(
+        examples=sum(summary.examples for summary in summaries),
+        tokens=tokens,
+        trained_tokens=sum(summary.trained_tokens for summary in summaries),
+        tokens_by_kind=dict(kinds) or {"text": tokens},
     )
 
 
-def _why_empty(draft: Draft, inputs: MixInputs, rejected: Counter[str]) -> str:
-    if len(draft.chosen["train"]):
-        return f"No source has {inputs.rules.chunk} tokens to fill a `chunk` with."
-    if len(draft.chosen["val"]):
-        return "`validation` took all the rows."
-    if not rejected:
-        return "`repeat` or `total_tokens` is too small to draw a row."
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common())
-    hint = f" Raise `max_length` from {inputs.rules.max_length}." if "too_long" in rejected else ""
-    return f"Rejected: {reasons}.{hint}"
-
-
-def _write_split(folder: Path, split: str, examples: Ragged, candidates: np.ndarray, inputs: MixInputs) -> SplitSummary:
-    pieces = examples.values
-    places = _places(pieces, candidates)
-    np.save(folder / f"{split}.places.npy", places)
-    np.save(folder / "index" / f"{split}.pieces.npy", _origins(pieces, places, candidates, inputs.catalog))
-
-    segment_counts = np.zeros(len(pieces), np.uint32)
-    kinds: Counter[str] = Counter()
-    trained = 0
-
-    def segment_blocks() -> Iterator[np.ndarray]:
-        nonlocal trained
-        for start in range(0, len(pieces), _SEGMENT_BLOCK):
-            block = slice(start, start + _SEGMENT_BLOCK)
-            segments = _segments(places[block], pieces["length"][block], inputs)
-            segment_counts[block] = segments.lengths
-            kinds.update(tokens_by_kind(segments.values))
-            trained += int(segments.values["length"][segments.values["trained"]].sum(dtype=np.int64))
-            yield segments.values
-
-    has_segments = inputs.rules.masked or inputs.rules.sentences
-    save_segments(folder / "index" / f"{split}.segments.npy", segment_blocks() if has_segments else ())
-
-    starts = np.empty(len(examples) + 1, STARTS)
-    starts["piece"] = examples.offsets
-    starts["token"] = offsets_of(pieces["length"])[examples.offsets]
-    starts["segment"] = offsets_of(segment_counts)[examples.offsets]
-    np.save(folder / "index" / f"{split}.examples.npy", starts)
-    tokens = int(starts["token"][-1])
-    return SplitSummary(len(examples), tokens, trained if has_segments else tokens, dict(kinds) or {"text": tokens})
-
-
-def _places(pieces: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    places = np.empty(len(pieces), PLACE)
-    places["shard"] = candidates["shard"][pieces["candidate"]]
-    places["entry"] = candidates["entry"][pieces["candidate"]]
-    places["start"] = pieces["start"]
+def _places(uses: np.ndarray) -> np.ndarray:
+    places = np.empty(len(uses), PLACE)
+    for name in ("shard", "entry", "start"):
+        places[name] = uses[name]
     return places
 
 
-def _origins(pieces: np.ndarray, places: np.ndarray, candidates: np.ndarray, catalog: Catalog) -> np.ndarray:
-    file_of_shard = np.array([entry.file for entry in catalog.entries], np.uint32)
-    row_base_of_shard = np.array([entry.row_base for entry in catalog.entries], np.uint64)
-    origins = np.empty(len(pieces), ORIGIN)
-    origins["file"] = file_of_shard[places["shard"]]
-    origins["row"] = row_base_of_shard[places["shard"]]
-    origins["row"] += candidates["row"][pieces["candidate"]]
-    origins["length"] = pieces["length"]
+def _origins(job: Job, uses: np.ndarray) -> np.ndarray:
+    origins = np.empty(len(uses), ORIGIN)
+    origins["file"], origins["row"] = job.catalog.locate(uses["shard"], uses["row"])
+    origins["length"] = uses["length"]
     return origins
 
 
-def _segments(places: np.ndarray, lengths: np.ndarray, inputs: MixInputs) -> Ragged:
+def _save_segments(job: Job, uses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """Stores the published segments. Returns each piece's count of them and trained tokens, and the tokens by kind."""
+    counts, trained, kinds = np.zeros(len(uses), np.uint32), uses["length"].copy(), Counter[str]()
+    with path.open("wb") as file:
+        for start in range(0, len(uses) if job.rules.masked or job.rules.sentences else 0, _SEGMENT_BLOCK):
+            part = slice(start, start + _SEGMENT_BLOCK)
+            segments = _segments(job, uses[part])
+            counts[part], trained[part] = segments.lengths, trained_counts(segments)
+            kinds.update(tokens_by_kind(segments.values))
+            segments.values.tofile(file)
+    return counts, trained, dict(kinds)
+
+
+def _segments(job: Job, uses: np.ndarray) -> Ragged:
     """Returns the published segments of each piece. It visits each shard once, and then restores the order."""
-    by_shard = np.argsort(places["shard"], kind="stable")
-    shard_changes = np.flatnonzero(np.diff(places["shard"][by_shard])) + 1
-    parts = []
-    for group in np.split(by_shard, shard_changes):
-        number = int(places["shard"][group[0]])
-        kind = inputs.kinds[inputs.catalog.entries[number].source]
-        stored = inputs.catalog.shard(number).segments.take(places["entry"][group].astype(np.int64))
-        parts.append(kind.published_segments(stored, lengths[group], inputs.rules))
-    return Ragged.concatenate(parts, SEGMENT).take(np.argsort(by_shard))
+    parts, order = [], []
+    for number, group in groups_of(uses["shard"]):
+        kind = job.kinds[job.catalog.entries[number].source]
+        stored = job.catalog.shard(number).segments.take(uses["entry"][group].astype(np.int64))
+        parts.append(kind.published_segments(stored, uses["length"][group], job.rules))
+        order.append(group)
+    return Ragged.concatenate(parts, SEGMENT).take(np.argsort(np.concatenate(order)))

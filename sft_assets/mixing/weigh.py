@@ -1,56 +1,76 @@
-"""How often each training row is used: `repeat`, or `shares` of `total_tokens`."""
+"""How much of each source a dataset wants: its passes in training, and its rows in validation."""
 
 import numpy as np
 
 from sft_assets.core.errors import UserError
-from sft_assets.mixing.candidates import by_source
-from sft_assets.mixing.seeds import generator
+from sft_assets.recipe.mix import MAX_EPOCHS
 from sft_assets.recipe.selection import Target
 
-MAX_EPOCHS = 10_000
 
+def passes_by_source(target: Target, available: dict[str, int]) -> dict[str, float]:
+    """Returns the passes that one epoch makes over each source, given its training tokens.
 
-def weigh(train: np.ndarray, candidates: np.ndarray, target: Target) -> np.ndarray:
-    """Returns the training candidates, each as often as it is to be used, still grouped by source."""
-    spec = target.spec
-    if not (spec.repeat or spec.shares):
-        return train
-    sizes = candidates["length" if spec.shares_count == "tokens" else "trained"]
-    own = dict(zip(target.partitions, by_source(train, candidates, len(target.partitions)), strict=True))
-    epochs = epochs_by_source(target, {key: int(sizes[numbers].sum(dtype=np.int64)) for key, numbers in own.items()})
-    passes = []
-    for key, numbers in own.items():
-        whole, fraction = divmod(epochs[key], 1)
-        passes += [numbers] * int(whole)
-        if fraction:
-            row_sizes = sizes[numbers] if spec.shares else np.ones(len(numbers))
-            passes.append(numbers[_sample(row_sizes, fraction, generator(spec.seed, "sample", key))])
-    return np.concatenate(passes)
-
-
-def epochs_by_source(target: Target, available: dict[str, int]) -> dict[str, float]:
-    """Returns the passes over each source, given its training tokens. Those under one entry keep their proportions."""
+    Sources under one entry keep their proportions.
+    """
     name, spec = target.name, target.spec
-    epochs = dict.fromkeys(available, 1.0)
+    entries = target.weights()
+    passes = [weight for _, weight in entries]
+    if spec.total_tokens:
+        tokens = [sum(available[key] for key in keys) for keys, _ in entries]
+        if 0 in tokens:
+            keys, _ = entries[tokens.index(0)]
+            raise UserError(f"datasets.{name}.shares: `{keys[0]}` has no rows left to fill its share with.")
+        passes = _passes_for_shares(passes, tokens, spec.total_tokens)
+
+    by_source = dict.fromkeys(available, 1.0)
+    for (keys, _), own in zip(entries, passes, strict=True):
+        if (times := own * spec.epochs) > MAX_EPOCHS:
+            raise UserError(f"datasets.{name}: `{keys[0]}` would repeat {times:,.0f} times; the limit is {MAX_EPOCHS:,}.")
+        by_source |= dict.fromkeys(keys, own)
+    return by_source
+
+
+def _passes_for_shares(shares: list[float], tokens: list[int], total: int | str) -> list[float]:
+    if isinstance(total, int):
+        return [share / sum(shares) * total / own for share, own in zip(shares, tokens, strict=True)]
+    demands = [share / own for share, own in zip(shares, tokens, strict=True)]
+    return [demand / max(demands) for demand in demands]
+
+
+def sampled_shares(target: Target, rows: dict[str, float]) -> dict[str, float]:
+    """Returns about what share of each source's rows `sample` keeps."""
+    shares = dict.fromkeys(rows, 1.0)
+    for keys, most in target.samples():
+        shares |= dict.fromkeys(keys, most / max(sum(rows[key] for key in keys), most))
+    return shares
+
+
+def validation_rows(target: Target, rows: np.ndarray, wanted: int) -> np.ndarray:
+    """Divides the validation rows among the sources as the mix divides training.
+
+    It goes by rows and never by tokens, so that another tokenizer draws the same. A source gives at most half of its
+    rows, unless that is too few.
+    """
+    by_source = dict(zip(target.partitions, rows.tolist(), strict=True))
+    sampled = sampled_shares(target, by_source)
+    weights = {key: count * sampled[key] for key, count in by_source.items()}
     for keys, weight in target.weights():
-        passes = weight
-        if spec.total_tokens:
-            tokens = sum(available[key] for key in keys)
-            if not tokens:
-                raise UserError(f"datasets.{name}.shares: `{keys[0]}` has no rows left to fill its share with.")
-            passes = weight / sum(spec.shares.values()) * spec.total_tokens / tokens
-        if passes > MAX_EPOCHS:
-            raise UserError(
-                f"datasets.{name}: `{keys[0]}` would repeat {passes:,.0f} times; the limit is {MAX_EPOCHS:,}."
-            )
-        epochs |= dict.fromkeys(keys, passes)
-    return epochs
+        if target.spec.shares:
+            weight /= sum(weights[key] for key in keys) or 1
+        weights |= {key: weights[key] * weight for key in keys}
+    most = rows // 2 if (rows // 2).sum() >= wanted else rows
+    return _apportion(min(wanted, int(rows.sum())), np.array(list(weights.values())), most)
 
 
-def _sample(sizes: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """Returns the sorted positions of a random sample whose sizes come nearest to this fraction of all."""
-    order = rng.permutation(len(sizes))
-    drawn = sizes[order].astype(np.int64)
-    midpoints = np.cumsum(drawn) - drawn / 2
-    count = np.searchsorted(midpoints, fraction * drawn.sum(), side="right")
-    return np.sort(order[:count])
+def _apportion(total: int, weights: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Returns whole numbers that add up to `total`, in proportion to the weights but none above its `most`."""
+    parts = np.zeros(len(weights))
+    free = most > 0
+    while free.any():
+        parts[free] = (total - parts[~free].sum()) * weights[free] / weights[free].sum()
+        over = parts > most
+        if not over.any():
+            break
+        parts[over] = most[over]
+        free &= ~over
+    return np.diff(np.floor(np.cumsum(parts) + 0.5), prepend=0)

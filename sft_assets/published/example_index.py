@@ -61,15 +61,3 @@ def _map(path: Path) -> np.ndarray:
 def save_files(folder: Path, files: list[tuple[str, str]]) -> None:
     lines = (json.dumps({"source": source, "name": name}) for source, name in files)
     (folder / "files.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
-
-
-def save_segments(path: Path, blocks: Iterable[np.ndarray]) -> None:
-    """Streams the blocks into one array. NumPy leaves room in its header for the length to grow."""
-    header = {"descr": np.lib.format.dtype_to_descr(SEGMENT), "fortran_order": False}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {**header, "shape": (0,)})
-        written = 0
-        for block in blocks:
-            written += file.write(block.tobytes())
-        file.seek(0)
-        np.lib.format.write_array_header_1_0(file, {**header, "shape": (written // SEGMENT.itemsize,)})

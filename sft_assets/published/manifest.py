@@ -39,8 +39,26 @@ class Contribution(msgspec.Struct, frozen=True):
     trained_share: float
     epochs: float  # above 1, the source had to repeat
     cut: int  # examples shortened to `max_length`
-    dropped_tokens: int  # by `chunk`
+    dropped_tokens: int  # cut by `max_length` or `wrap`, or in a tail that fills no chunk
     notes: dict[str, int]
+
+
+class TokenAccount(msgspec.Struct, frozen=True):
+    """What became of one source's tokens, with BOS and EOS: read + repeated = written + cut + left out + unused."""
+
+    read: int  # of the rows that were tokenized
+    repeated: int  # what further passes over them add
+    written: int  # in both splits
+    cut: dict[str, int]  # off rows that are used, by `max_length` or `wrap`
+    left_out: dict[str, int]  # by the reason in the ledger
+    unused: dict[str, int]  # by `sample`, `repeat` or `shares`, or in a `tail`
+
+
+class Histograms(msgspec.Struct, frozen=True):
+    """Of the training split."""
+
+    lengths: dict[int, int]  # examples, or the rows in packs, by the bit length of their token count
+    mask_ratios: list[int]  # examples, by tenths
 
 
 class SplitSummary(msgspec.Struct, frozen=True):
@@ -86,6 +104,9 @@ class Manifest(msgspec.Struct, frozen=True):
     warning_details: list[ReportedWarning] = []  # beside `warnings`
     unused_columns: dict[str, list[str]] = {}  # by source
     matches: list[MatchSample] = []
+    tokens: dict[str, TokenAccount] = {}  # by source
+    histograms: Histograms | None = None
+    shared_prompts: int | None = None  # validation rows whose first question is also in training
 
 
 def parse_manifest(data: bytes, where: object) -> Manifest:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create
 from sft_assets.formats import FORMATS
 from sft_assets.formats.base import Format, ShardedWriter
 from sft_assets.recipe.curation import Decontaminate, Dedup
+from sft_assets.recipe.mix import MAX_EPOCHS, Size, TotalTokens, ValidationSetting
 from sft_assets.recipe.section import Length, Section, Strings, Weight, listed, not_empty
 
 TrainedKind = Literal["assistant", "reasoning", "tool_call"]
@@ -52,7 +53,7 @@ class DatasetSpec(Section):
     sources: Annotated[Strings, AfterValidator(not_empty)]
     outputs: Annotated[Outputs, BeforeValidator(listed, json_schema_input_type=Outputs | list[str] | str)]
     max_length: Length | None = None
-    overlong: Literal["turns", "truncate", "drop"] = "turns"
+    overlong: Literal["turns", "truncate", "drop", "split"] = "turns"
     train_on: Annotated[
         tuple[TrainedKind, ...],
         BeforeValidator(listed, json_schema_input_type=list[TrainedKind] | TrainedKind),
@@ -64,9 +65,11 @@ class DatasetSpec(Section):
     decontaminate: Decontaminate = None
     repeat: dict[str, Weight] = {}
     shares: dict[str, Weight] = {}
-    total_tokens: PositiveInt | None = None
+    total_tokens: TotalTokens = None
     shares_count: Literal["tokens", "trained_tokens"] = "tokens"
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0
+    validation: ValidationSetting = 0
+    sample: dict[str, Size] = {}
+    epochs: Annotated[int, Field(gt=0, le=MAX_EPOCHS)] = 1
     shuffle: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 42
     bos: bool = False

@@ -1,10 +1,13 @@
 """What a recipe asks for, with its patterns resolved: all of it, or the part that a command names."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sft_assets.core.errors import UserError, suggest
 from sft_assets.recipe.dataset import DatasetSpec
+from sft_assets.recipe.mix import Validation
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition, list_partitions, match_keys
 from sft_assets.recipe.tokenizer import TokenizerSpec
@@ -29,16 +32,40 @@ class Target:
 
     def weights(self) -> list[tuple[list[str], float]]:
         """Returns each entry of `repeat` or `shares`, as the sources that it names and their weight."""
-        setting, weights = ("shares", self.spec.shares) if self.spec.shares else ("repeat", self.spec.repeat)
-        place = f"datasets.{self.name}.{setting}"
-        groups = [(match_keys([pattern], self.partitions, place), weight) for pattern, weight in weights.items()]
-        named = [key for keys, _ in groups for key in keys]
+        if not self.spec.shares:
+            return self._entries("repeat", self.spec.repeat)
+        entries = self._entries("shares", self.spec.shares)
+        named = {key for keys, _ in entries for key in keys}
         for key in self.partitions:
-            if named.count(key) > 1:
+            if key not in named:
+                raise UserError(
+                    f"datasets.{self.name}.shares: `{key}` has no share. Give it one, or take it out of `sources`."
+                )
+        return entries
+
+    def samples(self) -> list[tuple[list[str], float]]:
+        """Returns each entry of `sample`, as the sources that it names and the most rows of them all."""
+        return self._entries("sample", self.spec.sample)
+
+    def check(self) -> None:
+        """Raises `UserError` for a mistake that would otherwise wait for the mix."""
+        self.weights()
+        self.samples()
+        column = self.spec.validation.column if isinstance(self.spec.validation, Validation) else None
+        for key, partition in self.partitions.items():
+            if column and column not in partition.spec.keep_columns:
+                raise UserError(
+                    f"datasets.{self.name}.validation.by: `{key}` doesn't keep a column `{column}`. "
+                    "Name it in that source's `keep_columns`, or split by `row` or `prompt`."
+                )
+
+    def _entries(self, setting: str, values: Mapping[str, float]) -> list[tuple[list[str], float]]:
+        place = f"datasets.{self.name}.{setting}"
+        entries = [(match_keys([pattern], self.partitions, place), value) for pattern, value in values.items()]
+        for key, count in Counter(key for keys, _ in entries for key in keys).items():
+            if count > 1:
                 raise UserError(f"{place}: two entries name `{key}`. Give each source one.")
-            if self.spec.shares and key not in named:
-                raise UserError(f"{place}: `{key}` has no share. Give it one, or take it out of `sources`.")
-        return groups
+        return entries
 
 
 @dataclass(frozen=True)
@@ -65,5 +92,5 @@ def select_all(recipe: Recipe) -> Selection:
     for name, spec in recipe.datasets.items():
         keys = match_keys(spec.sources, partitions, f"datasets.{name}.sources")
         targets[name] = Target(name, spec, {key: partitions[key] for key in keys})
-        targets[name].weights()  # a mistake there shouldn't wait for the mix
+        targets[name].check()
     return Selection(recipe.tokenizer, partitions, targets)

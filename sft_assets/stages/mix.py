@@ -1,18 +1,25 @@
 """Stage: plan a dataset from sources that are tokenized and pass their checks."""
 
+import dataclasses
 import logging
+import shutil
+from collections.abc import Callable
+from pathlib import Path
 
-from sft_assets.checks.leakage import check_leakage
+from msgspec.structs import replace
+
+from sft_assets.checks.leakage import find_leakage
 from sft_assets.checks.verdicts import Verdict, check_source, failures
 from sft_assets.core.errors import UserError
 from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.planner import Draft, draft_plan
-from sft_assets.mixing.save import write_draft
+from sft_assets.mixing.plan import Plan, PlanRecord
+from sft_assets.mixing.planner import make_plan
+from sft_assets.mixing.steps import Steps
+from sft_assets.mixing.job import Job
+from sft_assets.curation.curated import Curated
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import seals_of
-from sft_assets.stages import parts
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.store.atomic import load_record, new_folder, save_record
 from sft_assets.store.fingerprint import fingerprint
@@ -23,19 +30,21 @@ from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
+# Writes a plan's files into a folder, given the steps, the inputs, that folder and the plan's fingerprint.
+Planner = Callable[[Steps, MixInputs, Path, str], PlanRecord]
 
 
-def mix(target: Target, tokens: Tokenized, store: Store, workers: Workers) -> Plan:
+def mix(target: Target, tokens: Tokenized, store: Store, workers: Workers, curated: Curated | None = None) -> Plan:
     with store.writing():
-        inputs = checked_inputs(target, tokens, store)
-        key = plan_fingerprint(target, inputs.sources, tokens.tokenizer)
+        inputs = dataclasses.replace(checked_inputs(target, tokens, store), curated=curated)
+        key = plan_fingerprint(target, inputs.sources, tokens.tokenizer, curated.fingerprint if curated else None)
         if plan := stored_plan(target, key, store):
             return plan
         log.info("%s: planning the mix", target.name)
-        workers.start_early(parts.__name__, sum(source.tally.tokens for source in inputs.sources), "tokens")
+        workers.start_early(find_leakage.__module__, sum(source.tally.tokens for source in inputs.sources), "tokens")
         store.rot.require_sound(seals_of(inputs.sources, store))
-        return write_plan(draft_plan(inputs), inputs, key, store)
+        return write_plan(_make_checked_plan, inputs, key, store, workers)
 
 
 def checked_inputs(target: Target, tokens: Tokenized, store: Store) -> MixInputs:
@@ -51,10 +60,11 @@ def checked_inputs(target: Target, tokens: Tokenized, store: Store) -> MixInputs
     return MixInputs.of(target, [tokens.indexes[key] for key in target.partitions], tokens.tokenizer, store.root.shards)
 
 
-def plan_fingerprint(target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo) -> str:
+def plan_fingerprint(target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, curated_fingerprint: str | None = None) -> str:
     settings = target.spec.non_default(exclude=("outputs", "sources"))
     special_ids = (tokenizer.bos_id, tokenizer.eos_id, tokenizer.pad_id)
-    return fingerprint(VERSION, settings, special_ids, [(source.key, source.fingerprint) for source in sources])
+    tokens = [(source.key, source.fingerprint) for source in sources]
+    return fingerprint(VERSION, settings, special_ids, tokens, curated_fingerprint)
 
 
 def stored_plan(target: Target, key: str, store: Store) -> Plan | None:
@@ -62,12 +72,20 @@ def stored_plan(target: Target, key: str, store: Store) -> Plan | None:
     return plan if plan and plan.is_intact() else None
 
 
-def write_plan(draft: Draft, inputs: MixInputs, key: str, store: Store) -> Plan:
+def write_plan(planner: Planner, inputs: MixInputs, key: str, store: Store, workers: Workers) -> Plan:
+    """Makes a plan. The files of its steps outlast a build that is stopped, and the next goes on from them."""
     folder = store.root.work(inputs.target.name) / key
+    job = Job.of(inputs, folder.with_suffix(".steps"))
     with new_folder(folder, store.root.scratch) as unfinished:
-        record = write_draft(draft, inputs, unfinished, key)
+        record = planner(Steps(job, inputs.target.name, workers), inputs, unfinished, key)
+    shutil.rmtree(job.folder, ignore_errors=True)
     store.rot.trust(seals_under(folder, record.files))
     return Plan(folder, store.root.shards, record)
+
+
+def _make_checked_plan(steps: Steps, inputs: MixInputs, folder: Path, key: str) -> PlanRecord:
+    record = make_plan(steps, inputs, folder, key)
+    return replace(record, leakage=find_leakage(steps, folder)) if "val" in record.splits else record
 
 
 def save_plan(plan: Plan, store: Store) -> None:
@@ -75,12 +93,3 @@ def save_plan(plan: Plan, store: Store) -> None:
         plan.save()
 
 
-def leakage_verdict(target: Target, plan: Plan, store: Store) -> Verdict:
-    """Checks a plan for leakage, once: the verdict is kept beside it."""
-    path = plan.folder / "leakage.json"
-    with store.writing():
-        verdict = load_record(path, Verdict)
-        if verdict is None:
-            verdict = check_leakage(target.name, plan)
-            save_record(path, verdict)
-    return verdict

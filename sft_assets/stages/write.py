@@ -18,6 +18,7 @@ from sft_assets.shards.stored import shard_seals
 from sft_assets.stages.parts import Part, parts_of, run_parts
 from sft_assets.store.atomic import load_record, new_folder, save_record
 from sft_assets.store.fingerprint import Seal, all_hold, fingerprint, seal_folder
+from sft_assets.store.room import require_room
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
@@ -59,6 +60,9 @@ def write(target: Target, plan: Plan, format: str, store: Store, workers: Worker
         log.info("%s: writing", name)
         store.rot.require_sound(seals_under(plan.folder, plan.record.files))
         store.rot.require_sound(shard_seals(target.partitions, store))
+        examples = sum(split.examples for split in plan.record.splits.values())
+        tokens = sum(split.tokens for split in plan.record.splits.values())
+        require_room(plan.folder, FORMATS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
         key = output_fingerprint(target, plan.record.fingerprint, format)
         shards = getattr(target.spec.outputs.chosen[format], "shards", None)
         with new_folder(plan.folder.with_name(key), store.root.scratch) as folder:

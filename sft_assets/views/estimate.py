@@ -12,7 +12,7 @@ from sft_assets.core.rules import Rules
 from sft_assets.formats import FORMATS
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.inputs import resolve_rules
-from sft_assets.mixing.weigh import epochs_by_source
+from sft_assets.mixing.weigh import passes_by_source, sampled_shares
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.shards.tally import Tally, add_tallies
@@ -101,21 +101,26 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
     sources = {key: estimates[key] for key in target.partitions}
     rules = resolve_rules(target, {key: source.raw.shape for key, source in sources.items()}, tokenizer)
     limit = rules.max_length or 2**32
-    rows, tokens, counted, overlong = {}, {}, {}, {}
+    rows, examples_by_source, tokens, counted, overlong = {}, {}, {}, {}, {}
     for key, source in sources.items():
         lengths = _lengths_with_separators(source, rules)
         overlong[key] = float((lengths > limit).mean()) if len(lengths) else 0.0
         kept = lengths[lengths <= limit] if spec.overlong == "drop" else np.minimum(lengths, limit)
-        rows[key] = len(kept) * source.scale
+        pieces = len(kept)
+        if rules.split_every and not kind_of(source.raw.shape).has_mask:
+            kept, pieces, overlong[key] = lengths, int(np.ceil(lengths / limit).sum()), 0.0
+        rows[key], examples_by_source[key] = len(kept) * source.scale, pieces * source.scale
         tokens[key] = float(kept.sum()) * source.scale
         counted[key] = int(tokens[key] * (1 if spec.shares_count == "tokens" else source.tally.mask_ratio))
 
-    epochs = epochs_by_source(target, counted)
+    sampled = sampled_shares(target, rows)
+    passes = passes_by_source(target, {key: int(counted[key] * sampled[key]) for key in sources})
+    epochs = {key: sampled[key] * passes[key] * spec.epochs for key in sources}
     total = sum(tokens[key] * epochs[key] for key in sources)
     if rules.chunk or rules.packed:
         examples = total / (rules.row_length or 1)
     else:
-        examples = sum(rows[key] * epochs[key] for key in sources)
+        examples = sum(examples_by_source[key] * epochs[key] for key in sources)
     sizes = {format: FORMATS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
     return DatasetEstimate(rules.max_length, overlong, examples, total, sizes)
 

@@ -9,7 +9,7 @@ from sft_assets.workers.progress import Progress, no_progress
 from sft_assets.workers.ray import RayTasks
 
 # Below these, starting processes takes longer than the work.
-SMALL_WORK = {"bytes": 4 << 20, "tokens": 1 << 24}
+SMALL_WORK = {"bytes": 4 << 20, "tokens": 1 << 24, "rows": 1 << 20}
 
 
 @dataclass(frozen=True)

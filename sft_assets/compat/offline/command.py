@@ -17,7 +17,7 @@ from sft_assets.compat.offline.records import Records, RecordWriter, common_sche
 from sft_assets.compat.offline.tokenizer import changed_tokenizer
 from sft_assets.compat.script import (
     RowsRead,
-    draft_in_order,
+    all_candidates,
     leave_ledger,
     local_workers,
     plan_of,
@@ -28,10 +28,9 @@ from sft_assets.compat.script import (
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
 from sft_assets.formats.parquet_shards import split_folder
-from sft_assets.mixing.candidates import collect
+from sft_assets.mixing.listed import ListedOrder
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.planner import Draft
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Target
@@ -82,7 +81,7 @@ def _run(flags: argparse.Namespace, store: Store, workers: Workers) -> None:
     target = Target("data", DatasetSpec.model_validate({"sources": "*", "outputs": "parquet"}), partitions={})
     inputs = MixInputs.of(target, sources, tokenizer.info, store.root.shards)
     inputs = replace(inputs, kinds=[source.kind for source in pinned])
-    plan = plan_of(_draft(config, inputs), inputs, store)
+    plan = plan_of(_order(config, inputs).make_plan, inputs, store)
 
     _write(plan, flags.num_dataset_shards, out, store, workers)
     with new_folder(out / "tokenizer", store.root.scratch) as folder:
@@ -156,9 +155,9 @@ def _tokenize(source: PinnedSource, tokenizer: TokenizerInfo, store: Store, work
     return index
 
 
-def _draft(config: DataConfig, inputs: MixInputs) -> Draft:
+def _order(config: DataConfig, inputs: MixInputs) -> ListedOrder:
     """Splits each dataset and interleaves them, as the script does."""
-    candidates = collect(inputs)
+    candidates = all_candidates(inputs)
     rows = RowsRead.of(candidates, inputs.catalog)
     train, weights, validation = [], [], []
     for number, dataset in enumerate(config.datasets):
@@ -171,7 +170,7 @@ def _draft(config: DataConfig, inputs: MixInputs) -> Draft:
         validation.append(own_validation)
     if not train:
         raise UserError("No dataset has training rows. Check each `split`.")
-    return draft_in_order(
+    return ListedOrder(
         candidates, sampling.interleave(train, weights, config.dataprocessor), np.concatenate(validation)
     )
 

@@ -1,0 +1,23 @@
+"""What a plan's user should hear of: settings that did nothing, or not what they seem to ask for."""
+
+from sft_assets.core.notes import ReportedWarning, warnings_of
+from sft_assets.mixing.inputs import MixInputs, idle_dataset_keys
+from sft_assets.published.manifest import Contribution
+from sft_assets.recipe.mix import Validation
+
+
+def plan_warnings(inputs: MixInputs, mix: dict[str, Contribution], has_validation: bool) -> list[ReportedWarning]:
+    name, spec = inputs.target.name, inputs.target.spec
+    warnings = list(inputs.curated.warnings) if inputs.curated else []
+    for key, share in mix.items():
+        if spec.shares and share.epochs > spec.epochs:
+            message = f"{key}: repeats {share.epochs / spec.epochs:.2f} times to fill its share."
+            warnings.append(ReportedWarning(message, "repeats", key, key="total_tokens"))
+        if not share.tokens:
+            warnings.append(ReportedWarning(f"{key}: gives no training tokens to {name}.", "no_tokens", key))
+    warnings += warnings_of(f"datasets.{name}", idle_dataset_keys(spec, inputs.rules, inputs.kinds))
+    if spec.validation and not has_validation:
+        setting = "validation" if isinstance(spec.validation, Validation) else f"validation: {spec.validation}"
+        message = f"{name}: `{setting}` drew too little for one example, so there are no val files."
+        warnings.append(ReportedWarning(message, "no_validation", key="validation"))
+    return warnings
