@@ -25,7 +25,9 @@ def find_leakage(steps: Steps, folder: Path) -> Leakage:
     """Compares the two splits of the plan in a folder."""
     size = steps.job.block_rows
     parts = {
-        split: [(folder, split, range(start, start + size)) for start in range(0, len(load_places(folder, split)), size)]
+        split: [
+            (folder, split, range(start, start + size)) for start in range(0, len(load_places(folder, split)), size)
+        ]
         for split in ("train", "val")
     }
     tasks = len(parts["train"]), len(parts["val"])
@@ -76,7 +78,9 @@ def _look_up(job: Job, places: np.ndarray, with_origins: bool) -> tuple[np.ndarr
         if not isinstance(job.spec.validation, Validation):
             # A bare share goes by tokens, so there two copies of a row that are tokenized differently are two rows.
             rows[-1] += shard.hashes.take(firsts)
-        prompts.append(np.zeros(len(entries), np.uint64) if shard.prompt_hashes is None else shard.prompt_hashes[entries])
+        prompts.append(
+            np.zeros(len(entries), np.uint64) if shard.prompt_hashes is None else shard.prompt_hashes[entries]
+        )
         if with_origins:
             origins.append(np.uint64(number << 32) | shard.rows.take(entries))
     return np.concatenate(origins), {"rows": np.concatenate(rows), "prompts": np.concatenate(prompts)}

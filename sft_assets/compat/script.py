@@ -16,10 +16,9 @@ from pydantic import ValidationError
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
 from sft_assets.mixing.candidates import collect, usable
-from sft_assets.mixing.job import Job
-from sft_assets.workers.executor import InProcess
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.inputs import MixInputs
+from sft_assets.mixing.job import Job
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.ledger import LEDGER
@@ -39,6 +38,7 @@ from sft_assets.store.atomic import new_file
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.views import console
+from sft_assets.workers.executor import InProcess
 from sft_assets.workers.progress import Progress
 from sft_assets.workers.workers import Workers
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from sft_assets.compat.script import (
     RowsRead,
+    all_candidates,
     are_written,
     as_auto_tokenizer,
-    all_candidates,
     inputs_of,
     local_workers,
     move_into_place,
@@ -24,8 +24,8 @@ from sft_assets.compat.script import (
 )
 from sft_assets.core.errors import UserError
 from sft_assets.formats import freqsft
-from sft_assets.mixing.listed import ListedOrder
 from sft_assets.mixing.inputs import MixInputs
+from sft_assets.mixing.listed import ListedOrder
 from sft_assets.mixing.plan import Plan
 from sft_assets.recipe.selection import Selection
 from sft_assets.stages.freeze import save_tokenizer

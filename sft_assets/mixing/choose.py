@@ -48,7 +48,11 @@ class Choice:
         return are_drawn(_tickets(job, candidates, self.sample_urns[candidates["source"]]), self.sample_cuts)
 
     def usage(self, job: Job, candidates: np.ndarray) -> np.ndarray:
-        is_usable, held_out, sampled = usable(candidates), self.holds_out(job, candidates), self.samples(job, candidates)
+        is_usable, held_out, sampled = (
+            usable(candidates),
+            self.holds_out(job, candidates),
+            self.samples(job, candidates),
+        )
         times = self.passes.astype(np.uint32)[candidates["source"]]
         if self.last_pass_cuts is not None:
             times += are_drawn(_tickets(job, candidates, candidates["source"]), self.last_pass_cuts)
@@ -92,11 +96,15 @@ def _sample(steps: Steps, target: Target, choice: Choice) -> Choice:
 def _weigh(steps: Steps, target: Target, choice: Choice) -> Choice:
     """Finds each source's passes, and draws the rows of its last one: by tokens for `shares`, else by rows."""
     sources = len(target.partitions)
-    tickets = partial(_token_tickets, choice) if target.spec.shares else partial(_row_tickets, choice, np.arange(sources))
+    tickets = (
+        partial(_token_tickets, choice) if target.spec.shares else partial(_row_tickets, choice, np.arange(sources))
+    )
     urns = Urns("passes", sources, tickets)
     histogram = weigh_urns(steps, urns)
     available = histogram.sum(axis=1)
-    passes = np.array([*passes_by_source(target, dict(zip(target.partitions, available.tolist(), strict=True))).values()])
+    passes = np.array(
+        [*passes_by_source(target, dict(zip(target.partitions, available.tolist(), strict=True))).values()]
+    )
     if not (passes % 1).any():
         return replace(choice, passes=passes)
     cuts = draw(steps, urns, histogram, passes % 1 * available)

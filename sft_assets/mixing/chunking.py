@@ -72,7 +72,7 @@ def without_overflow(lengths: np.ndarray, size: int, before: int) -> np.ndarray:
 
 
 def cut(uses: np.ndarray, size: int, before: int) -> np.ndarray:
-    """Returns one source's uses cut at every `size` tokens, of which `before` are past. A piece's position is its chunk."""
+    """Cuts one source's uses, which follow `before` tokens, into chunks. Each piece's position is its chunk."""
     offsets = before + offsets_of(uses["length"])
     first_chunks = offsets[:-1] // size
     counts = (offsets[1:] - 1) // size - first_chunks + 1

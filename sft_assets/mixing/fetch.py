@@ -36,7 +36,9 @@ def _by_shard(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.nd
         stops = np.minimum(firsts + lengths.take(group), stored.offsets.take(entries + 1))
         counts = stops - firsts - has_bos
         within = positions_in(counts)  # [tokens]
-        ids[np.repeat(targets + has_bos, counts) + within] = stored.values.take(np.repeat(firsts + has_bos, counts) + within)
+        ids[np.repeat(targets + has_bos, counts) + within] = stored.values.take(
+            np.repeat(firsts + has_bos, counts) + within
+        )
     return ids
 
 

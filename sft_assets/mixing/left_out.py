@@ -50,7 +50,9 @@ def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> It
     for fate in (Fate.too_long, Fate.nothing_to_train, Fate.duplicate):
         if (own := lost["fate"] == fate).any():
             columns = _copies_of(job, originals[own]) if fate == Fate.duplicate else _why_unfit(job, number, lost[own])
-            yield pa.table({"row": lost["row"][own].astype(np.int64), "reason": pa.repeat(fate.name, own.sum()), **columns})
+            yield pa.table(
+                {"row": lost["row"][own].astype(np.int64), "reason": pa.repeat(fate.name, own.sum()), **columns}
+            )
 
 
 def _with_origins(job: Job, number: int, drops: pa.Table) -> pa.Table:

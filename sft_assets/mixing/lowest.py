@@ -36,7 +36,9 @@ class Urns:
         return self.tickets(task.job, load_candidates(task.job, task.number))
 
 
-def new_tickets(urns: np.ndarray, keys: np.ndarray, tiebreaks: np.ndarray | int, weights: np.ndarray | int) -> np.ndarray:
+def new_tickets(
+    urns: np.ndarray, keys: np.ndarray, tiebreaks: np.ndarray | int, weights: np.ndarray | int
+) -> np.ndarray:
     tickets = np.empty(len(keys), TICKET)
     tickets["urn"], tickets["key"], tickets["tiebreak"], tickets["weight"] = urns, keys, tiebreaks, weights
     return tickets

@@ -95,7 +95,12 @@ def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Plac
         "segment": offsets_of([block.segments for block in blocks.values()]),
     }
     examples = 1 + offsets_of([block.summary.examples for block in blocks.values()])  # the first start is all zeros
-    entries = {"places": before["piece"], "pieces": before["piece"], "segments": before["segment"], "examples": examples}
+    entries = {
+        "places": before["piece"],
+        "pieces": before["piece"],
+        "segments": before["segment"],
+        "examples": examples,
+    }
     targets = {}
     for name, (pattern, dtype) in _ARRAYS.items():
         path = folder / pattern.format(split)

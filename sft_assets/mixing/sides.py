@@ -17,7 +17,7 @@ def row_ids(shard: TokenShard) -> np.ndarray:
 
 
 def side_keys(validation: float | Validation, shard: TokenShard, token_hashes: np.ndarray) -> np.ndarray:
-    """Returns a key for each example of a shard. A row that has no prompt, or no value in the column, goes by its id."""
+    """Returns a key for each example of a shard. A row with no prompt, or no value in the column, goes by its id."""
     if not isinstance(validation, Validation):
         return token_hashes
     keys = row_ids(shard)
@@ -32,5 +32,7 @@ def side_keys(validation: float | Validation, shard: TokenShard, token_hashes: n
 def _hashes_of(strings: pa.Array) -> np.ndarray:
     """Returns a hash of each string, and 0 for a null."""
     encoded = strings.dictionary_encode(null_encoding="encode")
-    distinct = [0 if value is None else xxhash.xxh3_64_intdigest(value.encode()) for value in encoded.dictionary.to_pylist()]
-    return np.array(distinct, np.uint64)[np.from_dlpack(encoded.indices)]
+    distinct = [
+        0 if value is None else xxhash.xxh3_64_intdigest(value.encode()) for value in encoded.dictionary.to_pylist()
+    ]
+    return np.array(distinct, np.uint64)[np.asarray(encoded.indices)]

@@ -48,10 +48,12 @@ class Steps:
     def run(
         self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument], first: int = 0
     ) -> Iterator[Result]:
-        """Yields the result of a task for each argument, numbered from `first`. A task that is done is not run again."""
+        """Yields the result of a task for each argument, numbered from `first`. One that is done is not run again."""
         return self._map(step, partial(_run_once, self._job_path, step, function), list(enumerate(arguments, first)))
 
-    def on_slices(self, step: str, function: Callable[[Task, Argument], Result], argument: Argument) -> Iterator[Result]:
+    def on_slices(
+        self, step: str, function: Callable[[Task, Argument], Result], argument: Argument
+    ) -> Iterator[Result]:
         return self.run(step, function, [argument] * len(self.job.slices))
 
     def rerun(self, step: str, function: Callable[[Job, Argument], None], arguments: Iterable[Argument]) -> None:

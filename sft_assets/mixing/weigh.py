@@ -25,7 +25,9 @@ def passes_by_source(target: Target, available: dict[str, int]) -> dict[str, flo
     by_source = dict.fromkeys(available, 1.0)
     for (keys, _), own in zip(entries, passes, strict=True):
         if (times := own * spec.epochs) > MAX_EPOCHS:
-            raise UserError(f"datasets.{name}: `{keys[0]}` would repeat {times:,.0f} times; the limit is {MAX_EPOCHS:,}.")
+            raise UserError(
+                f"datasets.{name}: `{keys[0]}` would repeat {times:,.0f} times; the limit is {MAX_EPOCHS:,}."
+            )
         by_source |= dict.fromkeys(keys, own)
     return by_source
 

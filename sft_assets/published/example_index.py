@@ -4,7 +4,6 @@ It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/
 """
 
 import json
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from sft_assets.core.examples import Origin
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.segments import SEGMENT
 
 # Where each example starts in the tokens, the pieces and the segments, with one entry more for the end.
 STARTS = np.dtype([("token", "<i8"), ("piece", "<i8"), ("segment", "<i8")])

@@ -9,19 +9,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sft_assets.checks.leakage import find_leakage
-from sft_assets.checks.verdicts import Verdict, check_source, failures
+from sft_assets.checks.verdicts import check_source, failures
 from sft_assets.core.errors import UserError
+from sft_assets.curation.curated import Curated
 from sft_assets.mixing.inputs import MixInputs
+from sft_assets.mixing.job import Job
 from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.mixing.planner import make_plan
 from sft_assets.mixing.steps import Steps
-from sft_assets.mixing.job import Job
-from sft_assets.curation.curated import Curated
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import seals_of
 from sft_assets.stages.tokenize import Tokenized
-from sft_assets.store.atomic import load_record, new_folder, save_record
+from sft_assets.store.atomic import new_folder
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
@@ -60,7 +60,9 @@ def checked_inputs(target: Target, tokens: Tokenized, store: Store) -> MixInputs
     return MixInputs.of(target, [tokens.indexes[key] for key in target.partitions], tokens.tokenizer, store.root.shards)
 
 
-def plan_fingerprint(target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, curated_fingerprint: str | None = None) -> str:
+def plan_fingerprint(
+    target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, curated_fingerprint: str | None = None
+) -> str:
     settings = target.spec.non_default(exclude=("outputs", "sources"))
     special_ids = (tokenizer.bos_id, tokenizer.eos_id, tokenizer.pad_id)
     tokens = [(source.key, source.fingerprint) for source in sources]
@@ -91,5 +93,3 @@ def _make_checked_plan(steps: Steps, inputs: MixInputs, folder: Path, key: str) 
 def save_plan(plan: Plan, store: Store) -> None:
     with store.writing():
         plan.save()
-
-
