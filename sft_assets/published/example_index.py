@@ -4,7 +4,6 @@ It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/
 """
 
 import json
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from sft_assets.core.examples import Origin
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.segments import SEGMENT
 
 # Where each example starts in the tokens, the pieces and the segments, with one entry more for the end.
 STARTS = np.dtype([("token", "<i8"), ("piece", "<i8"), ("segment", "<i8")])
@@ -61,15 +59,3 @@ def _map(path: Path) -> np.ndarray:
 def save_files(folder: Path, files: list[tuple[str, str]]) -> None:
     lines = (json.dumps({"source": source, "name": name}) for source, name in files)
     (folder / "files.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
-
-
-def save_segments(path: Path, blocks: Iterable[np.ndarray]) -> None:
-    """Streams the blocks into one array. NumPy leaves room in its header for the length to grow."""
-    header = {"descr": np.lib.format.dtype_to_descr(SEGMENT), "fortran_order": False}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {**header, "shape": (0,)})
-        written = 0
-        for block in blocks:
-            written += file.write(block.tobytes())
-        file.seek(0)
-        np.lib.format.write_array_header_1_0(file, {**header, "shape": (written // SEGMENT.itemsize,)})
