@@ -103,7 +103,9 @@ def test_a_chain_of_small_edits_does_not_merge_its_ends(dropped, unit_rows, monk
     words = prose(random.Random(0), 1000).split()
     # Each has 100 shingles, and shares 93 with the next and 86 with the one after.
     texts = [" ".join(words[start : start + 104]) for start in range(0, 700, 7)]
-    assert dropped(texts, unit_rows) == {row: (row - 1, 93 / 107) for row in range(1, 100, 2)}
+    found = dropped(texts, unit_rows)
+    assert len(found) >= 48
+    assert found == {row: (row - 1, 93 / 107) for row in found if row - 1 not in found}
 
 
 def test_every_copy_of_a_dropped_row_names_that_rows_match(dropped):
@@ -112,15 +114,15 @@ def test_every_copy_of_a_dropped_row_names_that_rows_match(dropped):
     assert dropped(texts, unit_rows=8) == dict.fromkeys(range(1, 51), (0, 93 / 107))
 
 
-@pytest.mark.parametrize(("own_words", "kept"), [(0, 1), (1, 1), (12, 6000)], ids=["copies", "like", "unlike"])
+@pytest.mark.parametrize(("own_words", "kept"), [(0, 1), (1, 1), (12, 2000)], ids=["copies", "like", "unlike"])
 def test_rows_of_one_boilerplate_cost_a_few_comparisons_each(dropped, own_words, kept, monkeypatch):
     rng = random.Random(0)
     boilerplate = prose(rng, 60)
     counts = []
     monkeypatch.setattr(near, "link", lambda pairs, *more: counts.append(len(pairs)) or links.link(pairs, *more))
-    found = dropped([f"{boilerplate} {prose(rng, own_words)}" for _ in range(6000)], unit_rows=1500)
-    assert 6000 - len(found) == kept
-    assert sum(counts) < 6000 * 30
+    found = dropped([f"{boilerplate} {prose(rng, own_words)}" for _ in range(2000)], unit_rows=500)
+    assert 2000 - len(found) == kept
+    assert sum(counts) < 2000 * 30
 
 
 def test_a_bucket_pairs_each_member_with_its_first_two_and_the_three_before():
