@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.checks.verdicts import Verdict
-from sft_assets.core.ragged import groups_of, run_starts
+from sft_assets.core.ragged import groups_of, in_blocks, run_starts
 from sft_assets.core.spill import buckets_of, spill
 from sft_assets.mixing.candidates import first_entries
 from sft_assets.mixing.job import Job
@@ -23,11 +23,8 @@ _HELD_OUT = np.dtype([("key", "u8"), ("origin", "u8")])
 
 def find_leakage(steps: Steps, folder: Path) -> Leakage:
     """Compares the two splits of the plan in a folder."""
-    size = steps.job.block_rows
     parts = {
-        split: [
-            (folder, split, range(start, start + size)) for start in range(0, len(load_places(folder, split)), size)
-        ]
+        split: [(folder, split, part) for part in in_blocks(len(load_places(folder, split)), steps.job.block_rows)]
         for split in ("train", "val")
     }
     tasks = len(parts["train"]), len(parts["val"])
@@ -54,9 +51,9 @@ def leakage_verdict(dataset: str, plan: PlanRecord) -> Verdict:
     return Verdict("no_leakage", subject, False, figures, advice)
 
 
-def _list_keys(task: Task, argument: tuple[Path, str, range, int]) -> None:
+def _list_keys(task: Task, argument: tuple[Path, str, slice, int]) -> None:
     folder, split, pieces, buckets = argument
-    origins, keys = _look_up(task.job, load_places(folder, split)[pieces.start : pieces.stop], split == "val")
+    origins, keys = _look_up(task.job, load_places(folder, split)[pieces], split == "val")
     for name, own in keys.items():
         if split == "val":
             records = np.empty(len(own), _HELD_OUT)

@@ -13,7 +13,8 @@ class LegacyWriter(Writer):
     def dtype(self) -> np.dtype:
         return np.dtype("<i4")
 
-    def write_index(self, offsets: np.ndarray, documents: np.ndarray) -> None:
+    def write_index(self, offsets: np.ndarray, documents: np.ndarray | None = None) -> None:
+        documents = np.arange(len(offsets)) if documents is None else documents
         write_legacy_index(self.path("idx"), offsets, documents)
 
 

@@ -29,6 +29,11 @@ def owners_of(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def in_blocks(count: int, size: int = 1 << 20) -> Iterator[slice]:
+    """Yields the slices in which to go through an array that may not fit in memory."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
 def run_starts(values: np.ndarray) -> np.ndarray:
     """Returns where each run of equal values starts: [7, 7, 4] -> [0, 2]."""
     opens = np.ones(len(values), bool)

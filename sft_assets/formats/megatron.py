@@ -1,18 +1,24 @@
 """Megatron's MMIDIDX: a sequence for each example. A mask and pack boundaries are further pairs."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, BaseWriter, write_at
 from sft_assets.formats.mmididx import Pair, write_index
 from sft_assets.published.example_index import ExampleIndex
 
 UINT16_BELOW = 65_500
+_CHUNK_WARNING = (
+    "are chunks. Megatron's GPTDataset joins and cuts documents for itself, so it would splice unrelated chunks with "
+    "no EOS between them. For that trainer, remove `chunk`"
+)
+_INDEX_BYTES = 20  # of each sequence
 
 
 def _id_dtype(rules: Rules) -> np.dtype:
@@ -24,7 +30,7 @@ class Writer(BaseWriter):
     @staticmethod
     def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
         mask_bytes = 1 if rules.masked else 0
-        return tokens * (_id_dtype(rules).itemsize + mask_bytes)
+        return tokens * (_id_dtype(rules).itemsize + mask_bytes) + examples * _INDEX_BYTES * (1 + mask_bytes)
 
     @property
     def dtype(self) -> np.dtype:
@@ -33,7 +39,7 @@ class Writer(BaseWriter):
     def path(self, suffix: str) -> Path:
         return self.folder / f"{self.split.name}.{suffix}"
 
-    def write_index(self, offsets: np.ndarray, documents: np.ndarray) -> None:
+    def write_index(self, offsets: np.ndarray, documents: np.ndarray | None = None) -> None:
         write_index(self.path("idx"), offsets, self.dtype, documents)
 
     def begin(self) -> None:
@@ -41,21 +47,24 @@ class Writer(BaseWriter):
         if self.rules.sentences:  # a sequence for each sentence, and a document for each example
             self.write_index(offsets_of(index.segments["length"]), index.starts["segment"])
         else:
-            self.write_index(index.token_offsets, np.arange(len(index) + 1))
+            self.write_index(index.token_offsets)
         self.path("bin").touch()
         if self.rules.masked:
             write_index(self.path("mask.idx"), index.token_offsets, np.uint8)
             self.path("mask.bin").touch()
         if self.rules.packed:
             write_index(self.path("seq_lengths.idx"), index.starts["piece"], "<i4")
-            self.path("seq_lengths.bin").write_bytes(index.pieces["length"].astype("<i4").data)
+            with self.path("seq_lengths.bin").open("wb") as file:
+                for part in in_blocks(len(index.pieces)):
+                    file.write(index.pieces["length"][part].astype("<i4").data)
 
-    def write(self, number: int, examples: range) -> None:
+    def write(self, number: int, examples: range) -> Counter[str]:
         for part, batch in self.split.batches(examples):
             offset = int(self.split.index.token_offsets[part.start])
             write_at(self.path("bin"), offset * self.dtype.itemsize, batch.ids.values.astype(self.dtype, copy=False))
             if batch.mask is not None:
                 write_at(self.path("mask.bin"), offset, batch.mask)
+        return Counter({_CHUNK_WARNING: len(examples)} if self.rules.chunk else {})
 
 
 class Reader(BaseReader):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sft_assets.core.errors import Damaged
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
 from sft_assets.formats.base import map_array, size_of
 
 MAGIC = b"MMIDIDX\0\0"
@@ -22,12 +22,16 @@ _CODES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
 
 def write_index(path: Path, offsets: np.ndarray, dtype: DTypeLike, documents: np.ndarray | None = None) -> None:
     """Writes an `.idx` file. `offsets` counts elements; `documents` is each one's first sequence, then the end."""
-    documents = np.arange(len(offsets)) if documents is None else documents
+    count = len(offsets) if documents is None else len(documents)
     with path.open("wb") as file:
-        file.write(_HEADER.pack(MAGIC, 1, _CODES[np.dtype(dtype)], len(offsets) - 1, len(documents)))
-        file.write(np.diff(offsets).astype("<i4").data)
-        file.write((offsets[:-1].astype("<i8") * np.dtype(dtype).itemsize).data)
-        file.write(documents.astype("<i8").data)
+        file.write(_HEADER.pack(MAGIC, 1, _CODES[np.dtype(dtype)], len(offsets) - 1, count))
+        for part in in_blocks(len(offsets) - 1):
+            file.write(np.diff(offsets[part.start : part.stop + 1]).astype("<i4").data)
+        for part in in_blocks(len(offsets) - 1):
+            file.write((offsets[part].astype("<i8") * np.dtype(dtype).itemsize).data)
+        for part in in_blocks(count):
+            firsts = np.arange(part.start, part.stop) if documents is None else documents[part]
+            file.write(firsts.astype("<i8").data)
 
 
 @dataclass(frozen=True)

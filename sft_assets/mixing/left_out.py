@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sft_assets.core.ragged import runs_of
-from sft_assets.curation.curated import DROPS
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.candidates import lost_rows
 from sft_assets.mixing.collect import load_duplicates
@@ -46,7 +45,8 @@ def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> It
     if not len(lost):
         return
     if job.curated and (curated := job.curated.drops_of(number)):
-        yield curated.filter(pc.is_in(curated["row"], pa.array(lost["row"].astype(np.int64))))
+        rows = lost["row"][lost["fate"] > Fate.duplicate].astype(np.int64)
+        yield curated.take(pc.index_in(pa.array(rows), curated["row"]))  # the first drop of each
     for fate in (Fate.too_long, Fate.nothing_to_train, Fate.duplicate):
         if (own := lost["fate"] == fate).any():
             columns = _copies_of(job, originals[own]) if fate == Fate.duplicate else _why_unfit(job, number, lost[own])
@@ -58,9 +58,10 @@ def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> It
 def _with_origins(job: Job, number: int, drops: pa.Table) -> pa.Table:
     entry = job.catalog.entries[number]
     source, file = job.catalog.files[entry.file]
-    drops = pa.concat_tables([DROPS.empty_table(), drops], promote_options="permissive").sort_by("row")
-    columns = {"source": pa.repeat(source, len(drops)), "file": pa.repeat(file, len(drops))}
-    columns |= {name: drops[name] for name in DROPS.names} | {"row": pc.add(drops["row"], entry.row_base)}
+    drops = pa.concat_tables([SCHEMA.empty_table(), drops], promote_options="permissive").sort_by("row")
+    columns = {name: drops[name] for name in SCHEMA.names}
+    columns["source"], columns["file"] = pa.repeat(source, len(drops)), pa.repeat(file, len(drops))
+    columns["row"] = pc.add(drops["row"], entry.row_base)
     return pa.table(columns).cast(SCHEMA)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.core.ragged import in_blocks
 from sft_assets.mixing.arrange import one_each
 from sft_assets.mixing.choose import USAGE
 from sft_assets.mixing.chunking import Leftovers
@@ -32,9 +33,9 @@ class ListedOrder:
         slice_starts = np.searchsorted(self._candidates["shard"], [shards.start for shards in job.slices[1:]])
         list(steps.run("choose", _save_usage, np.split(usage, slice_starts)))
         listed = [
-            (split, uses_of(self._candidates.take(chosen[start : start + job.block_rows])))
+            (split, uses_of(self._candidates.take(chosen[part])))
             for split, chosen in self._chosen.items()
-            for start in range(0, len(chosen), job.block_rows)
+            for part in in_blocks(len(chosen), job.block_rows)
         ]
         blocks = list(steps.run("arrange", _save_listed, listed))
         return finish_plan(steps, inputs, blocks, Leftovers.none(job), folder, fingerprint)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged, groups_of, offsets_of
+from sft_assets.core.ragged import Ragged, groups_of, in_blocks, offsets_of
 from sft_assets.core.segments import SEGMENT, tokens_by_kind, trained_counts
 from sft_assets.formats.base import write_at
 from sft_assets.mixing.candidates import sums_by_source
@@ -162,8 +162,7 @@ def _save_segments(job: Job, uses: np.ndarray, path: Path) -> tuple[np.ndarray, 
     """Stores the published segments. Returns each piece's count of them and trained tokens, and the tokens by kind."""
     counts, trained, kinds = np.zeros(len(uses), np.uint32), uses["length"].copy(), Counter[str]()
     with path.open("wb") as file:
-        for start in range(0, len(uses) if job.rules.masked or job.rules.sentences else 0, _SEGMENT_BLOCK):
-            part = slice(start, start + _SEGMENT_BLOCK)
+        for part in in_blocks(len(uses) if job.rules.masked or job.rules.sentences else 0, _SEGMENT_BLOCK):
             segments = _segments(job, uses[part])
             counts[part], trained[part] = segments.lengths, trained_counts(segments)
             kinds.update(tokens_by_kind(segments.values))
