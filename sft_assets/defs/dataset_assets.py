@@ -8,6 +8,7 @@ from typing import Any
 
 import dagster as dg
 
+from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.curation.curated import Curated
 from sft_assets.defs import metadata
 from sft_assets.defs.io_managers import io_manager_key
@@ -18,7 +19,7 @@ from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Target
 from sft_assets.stages.curate_keys import PinnedBenchmarks
-from sft_assets.stages.mix import leakage_verdict, mix
+from sft_assets.stages.mix import mix
 from sft_assets.stages.publish import publish
 from sft_assets.stages.read_back import output_verdicts
 from sft_assets.stages.tokenize import Tokenized
@@ -26,7 +27,7 @@ from sft_assets.stages.write import WrittenOutput, write
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
-_MIX_CHECKS = {"no_leakage": "No example is in both training and validation."}
+_MIX_CHECKS = {"no_leakage": "No row is in both training and validation."}
 _OUTPUT_CHECKS = {
     "integrity": "The files read back, example for example, as the plan says.",
     "mask_ratio": "The share of tokens that the files train is within `mask_ratio`.",
@@ -88,9 +89,7 @@ def _mix_asset(target: Target) -> dg.AssetsDefinition:
             plan = mix(target, tokens, sft_store, sft_workers, optional.get("curated"))
         version = dg.DataVersion(plan.record.fingerprint)
         yield dg.Output(plan, metadata=metadata.of_plan(plan.record), data_version=version)
-        with reporting_to(context.log):
-            verdict = leakage_verdict(target, plan, sft_store)
-        yield from metadata.check_results(context.log, _MIX_CHECKS, [verdict])
+        yield from metadata.check_results(context.log, _MIX_CHECKS, [leakage_verdict(target.name, plan.record)])
 
     return asset
 
