@@ -15,9 +15,13 @@ from sft_assets.formats import megatron
 from sft_assets.formats.dataset import Dataset, datasets_without_manifest, find_dataset_folder
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.fingerprint import checksum
+from sft_assets.store.records import is_damaged
 
 _MAX_BATCH_EXAMPLES = 4096
-_REMEDY = "`sft-assets build --repair RECIPE` restores it where it was built. If this is a copy, copy it again."
+_REMEDY = (
+    "`sft-assets build --repair RECIPE` restores it where it was built, if the recipe is still the same. "
+    "If this is a copy, copy it again."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Findings:
 def verify(path: Path, tokenizer: str | None = None) -> Findings:
     findings = Findings()
     if home := find_dataset_folder(path.absolute()):
+        if _is_damaged(home / "manifest.json"):
+            return Findings(problems=[f"{home / 'manifest.json'} has changed since it was written.", _REMEDY])
         manifest = read_manifest(home)
         files = home / manifest.folder
         changed = list(_changed_files(manifest, files))
@@ -43,6 +49,8 @@ def verify(path: Path, tokenizer: str | None = None) -> Findings:
             for split in manifest.splits
         ]
         chunked = bool(manifest.settings.get("chunk"))
+    elif (path / "index" / "files.json").exists():
+        return Findings(problems=[f"{path / 'manifest.json'} is missing.", _REMEDY])
     else:
         datasets = datasets_without_manifest(path.absolute())
         chunked = False
@@ -57,6 +65,12 @@ def verify(path: Path, tokenizer: str | None = None) -> Findings:
         except Damaged as error:
             findings.problems.append(str(error))
     return findings
+
+
+def _is_damaged(manifest: Path) -> bool:
+    """Returns whether a manifest fails its checksum, or is one of ours that was cut short of it."""
+    data = manifest.read_bytes()
+    return is_damaged(data) or (manifest.with_name("index").is_dir() and not data.rstrip().endswith(b"}"))
 
 
 def _changed_files(manifest: Manifest, folder: Path) -> Iterator[str]:

@@ -20,6 +20,8 @@ from sft_assets.views.build_summary import show_dataset
 from sft_assets.views.console import say
 from sft_assets.workers.workers import Workers
 
+KEPT_RUNS = 10
+
 
 def run_build(path: Path, sources: list[str], datasets: list[str], dry_run: bool, repair: bool = False) -> None:
     if dry_run and repair:
@@ -45,7 +47,7 @@ def run_build(path: Path, sources: list[str], datasets: list[str], dry_run: bool
         say("Stopped. Nothing published was harmed, and the next build resumes.", console=console.err)
         raise SystemExit(130) from None
     for name in outcome.published:
-        show_dataset(store.root.published(name), store.address_of(name))
+        show_dataset(name, store)
     if outcome.problems:
         raise UserError("\n".join(outcome.problems))
     if not selection.targets:
@@ -56,8 +58,15 @@ def run_build(path: Path, sources: list[str], datasets: list[str], dry_run: bool
 def run_clean(path: Path, dry_run: bool) -> None:
     console.show_log()
     recipe = load_recipe(path)
-    files, size = clean(select_all(recipe), store_for(recipe), dry_run)
-    say(f"{'Would remove' if dry_run else 'Removed'} {files:,} files, {console.size(size)}.")
+    store, verb = store_for(recipe), "Would remove" if dry_run else "Removed"
+    files, size = clean(select_all(recipe), store, dry_run)
+    say(f"{verb} {files:,} files, {console.size(size)}.")
+    home = store.root.dagster_home
+    if len(list(home.glob("history/runs/*-*.db"))) > KEPT_RUNS:  # each run has one, and Dagster is slow to import
+        from sft_assets.defs.history import remove_old_runs
+
+        with store.writing():
+            say(f"{verb} {remove_old_runs(home, KEPT_RUNS, dry_run):,} old runs from the history.")
 
 
 def _show_pending(work: Pending) -> None:

@@ -4,12 +4,14 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import explaining_mishaps
 
 app = typer.Typer(
     help="Turn chat and text datasets into checked training files.",
@@ -74,7 +76,7 @@ def ui(recipe: Recipe, port: Annotated[int, typer.Option(min=1, max=65535)] = 30
 
 @app.command()
 def clean(recipe: Recipe, dry_run: DryRun = False) -> None:
-    """Remove the token shards that the recipe no longer uses."""
+    """Remove the shards, working files, builds and runs that are no longer used."""
     from sft_assets.cli.build import run_clean
 
     run_clean(recipe, dry_run)
@@ -115,19 +117,46 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
+        with explaining_mishaps():
+            _run(arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except UserError as error:
+        _show_error(str(error))
+        _give_up_output()
+        sys.exit(1)
+    except BrokenPipeError:  # as under `| head`
+        _give_up_output()
+        sys.exit(141)
+
+
+def _run(arguments: list[str]) -> None:
+    try:
         if arguments[:1] == ["compat"]:
             from sft_assets.compat import run_script
 
             run_script(arguments[1:])
         else:
             app(arguments, prog_name="sft-assets")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except UserError as error:
-        from sft_assets.views.console import show_error
+    finally:
+        if sys.stdout:
+            sys.stdout.flush()  # at exit, its failure could not be explained
 
-        show_error(str(error))
-        sys.exit(1)
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+
+def _show_error(message: str) -> None:
+    with suppress(OSError):  # there is nowhere left to say it
+        try:
+            from sft_assets.views.console import show_error
+        except (ImportError, MemoryError, OSError):  # the machine may refuse this as it refused the work
+            print(f"Error: {message}", file=sys.stderr)
+        else:
+            show_error(message)
+
+
+def _give_up_output() -> None:
+    """Drops what could not be written, which Python would try again at exit, and complain of."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

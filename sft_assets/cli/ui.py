@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sft_assets.core.errors import UserError
 from sft_assets.defs.graph import build_definitions
-from sft_assets.defs.launch import dagster_home
+from sft_assets.defs.history import dagster_home, explaining_history, open_history
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import load_recipe
 from sft_assets.views.console import say
@@ -25,10 +25,13 @@ def start_ui(path: Path, port: int) -> None:
         raise UserError(
             f"Can't listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
         ) from None
+    home = dagster_home(store_for(recipe))
+    with explaining_history(home), open_history(home) as instance:
+        instance.get_runs(limit=1)
     environment = {
         **os.environ,
         "SFT_ASSETS_RECIPE": str(path.absolute()),
-        "DAGSTER_HOME": str(dagster_home(store_for(recipe))),
+        "DAGSTER_HOME": str(home),
     }
     say(f"The Dagster UI is starting at http://{HOST}:{port}. Ctrl-C stops it.", "bold")
     # `dagster dev` gives SIGTERM the handler of SIGINT, which a shell's background job has as "ignore".

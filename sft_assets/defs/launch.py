@@ -1,15 +1,17 @@
 """Materialize what is pending from this process, as runs that the UI shows."""
 
-import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
-from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import explain_mishap
 from sft_assets.defs.graph import definitions_with
+from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
 from sft_assets.defs.runs import JOB, SOURCE_ASSETS, assets_of, range_tags
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import pending
@@ -18,13 +20,12 @@ from sft_assets.pipeline.run import begin
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection
+from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
 _AFTER_FAILURE = "sft_assets/after_failure"  # the tag of a run whose build had a failed run before it
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-# Capturing the output would take the terminal from the progress bars. This is how dagster.yaml turns it off.
-_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 
 
 @dataclass(frozen=True)
@@ -33,35 +34,31 @@ class Outcome:
     problems: list[str]
 
 
-def dagster_home(store: Store) -> Path:
-    if chosen := os.environ.get("DAGSTER_HOME"):
-        if not (Path(chosen).is_absolute() and Path(chosen).is_dir()):
-            raise UserError(f"DAGSTER_HOME is {chosen}, but must be the absolute path of a folder that exists.")
-        return Path(chosen)
-    home = store.root.dagster_home
-    if not (home / "dagster.yaml").exists():
-        with store.writing():
-            home.mkdir(exist_ok=True)
-            (home / "dagster.yaml").write_text(
-                "telemetry: {enabled: false}\nnux: {enabled: false}  # the sign-up dialog\n"
-            )
-    return home
-
-
 def materialize(
     recipe: Recipe, everything: Selection, selection: Selection, workers: Workers, repair: bool = False
 ) -> Outcome:
     """Runs what is pending of `selection`, which is a part of `everything` that the recipe has."""
+    return until_trusted(store_for(recipe), lambda: _materialize(recipe, everything, selection, workers, repair))
+
+
+def _materialize(
+    recipe: Recipe, everything: Selection, selection: Selection, workers: Workers, repair: bool
+) -> Outcome:
     store = store_for(recipe)
     pins = Pins(store)
     resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
     job = definitions_with(resources, recipe, everything).resolve_job_def(JOB)
     with store.writing():
         work = begin(selection, store, pins, workers, repair)
-        with dg.DagsterInstance.local_temp(str(dagster_home(store)), {"compute_logs": _NO_CAPTURE}) as instance:
-            launcher = _Launcher(job, instance, store, everything)
+        home = dagster_home(store)
+        with explaining_history(home):
+            instance = open_history(home)
+        with instance:
+            with explaining_history(home):
+                launcher = _Launcher(job, instance, store, everything)
+                last_build_succeeded = launcher.last_build_succeeded()
             keys, datasets = list(work.sources), list(work.datasets)
-            if not launcher.last_build_succeeded():  # or the UI would lack assets, or keep a mended check red
+            if not last_build_succeeded:  # or the UI would lack assets, or keep a mended check red
                 keys, datasets = list(selection.partitions), list(selection.targets)
             ranges = _ranges(everything, selection, keys)
             for own in ranges[:-1]:
@@ -112,12 +109,14 @@ class _Launcher:
         tags = self._tags | range_tags(keys or list(self._everything.partitions)[:1])  # the job needs some range
         if self.problems:
             tags[_AFTER_FAILURE] = "true"
-        result = self._job.execute_in_process(
-            _QUIET, self._instance, asset_selection=assets, tags=tags, raise_on_error=False
-        )
+        home = Path(self._instance.root_directory)
+        with explaining_history(home, whatever=False):
+            result = self._job.execute_in_process(
+                _QUIET, self._instance, asset_selection=assets, tags=tags, raise_on_error=False
+            )
         if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or _was_interrupted(result):
             raise KeyboardInterrupt
-        self.problems += _problems(result)
+        self.problems += _problems(result, home)
         self.sources_failed |= not result.get_failed_step_keys().isdisjoint({"raw", "tokens"})
         built = [event.asset_key.path for event in result.get_asset_materialization_events() if event.asset_key]
         self.published |= {path[0] for path in built if path[1:] == ["published"]}
@@ -130,7 +129,7 @@ def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
     )
 
 
-def _problems(result: dg.ExecuteInProcessResult) -> Iterator[str]:
+def _problems(result: dg.ExecuteInProcessResult, home: Path) -> Iterator[str]:
     failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
     yield from (str(check.metadata["failures"].value) for check in failed_checks)
     for event in result.get_step_failure_events():
@@ -138,6 +137,21 @@ def _problems(result: dg.ExecuteInProcessResult) -> Iterator[str]:
         if failure.user_failure_data and failure.user_failure_data.description:
             yield failure.user_failure_data.description
         elif failure.error and failure.error.cls_name != "DagsterAssetCheckFailedError":
-            yield f"{event.step_key} crashed. This is a fault of sft-assets:\n{failure.error.to_string()}"
+            crash = f"{event.step_key} crashed. This is a fault of sft-assets:\n{failure.error.to_string()}"
+            yield _mishap_in(failure.error, home) or crash
     if not result.success and not failed_checks and not result.get_step_failure_events():
         yield f"The Dagster run {result.run_id} failed before its first step. `sft-assets ui` shows its log."
+
+
+def _mishap_in(error: Any, home: Path) -> str | None:
+    """Explains a step's error that arose in Dagster's own code, which hands it over only as text."""
+    while error:
+        cause = error.message.strip().partition("\n")[0]
+        if cause.startswith(("sqlalchemy.exc.", "sqlite3.")):
+            return history_problem(home, cause.rpartition(") ")[2])
+        if error.cls_name == "MemoryError":
+            return explain_mishap(MemoryError())
+        if found := re.match(r"\w+: \[Errno (\d+)\] (.*)", cause):
+            return explain_mishap(OSError(int(found[1]), found[2]))
+        error = error.cause
+    return None

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
+from sft_assets.published.build import KEPT_BUILDS
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
-from sft_assets.recipe.selection import Selection
+from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.builds import build_folder, kept_builds
 from sft_assets.stages.claims import Claim, claims_of_others, own_file_keys
@@ -18,15 +19,14 @@ from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
 from sft_assets.stages.publish import stored_manifest
 from sft_assets.stages.token_keys import file_key, token_settings
-from sft_assets.stages.write import OutputRecord
-from sft_assets.store.atomic import discard, leftovers_of, load_record
+from sft_assets.stages.write import output_fingerprint
+from sft_assets.store.atomic import discard, leftovers_of
+from sft_assets.store.distrust import distrusts
 from sft_assets.store.root import Root
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
 
 log = logging.getLogger(__name__)
-
-KEPT_BUILDS = 2  # the published one, and the one before it
 
 
 def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[int, int]:
@@ -53,7 +53,7 @@ def _file_keys(partition: Partition, tokenizer: TokenizerInfo | None, store: Sto
     if tokenizer and not partition.spec.limit:
         try:
             source = pin(partition, store, ask_hub=False)
-            settings = token_settings(source, tokenizer)
+            settings = token_settings(source, tokenizer, distrusts(store))
             return [file_key(settings, file, None) for file in source.raw.listing.files]
         except UserError:
             pass
@@ -85,7 +85,8 @@ def _unused_of_datasets(selection: Selection, others: list[Claim], store: Store)
     for name in sorted(known - {name for other in others for name in other.datasets}):
         manifest = stored_manifest(name, store)
         if name in selection.targets:
-            yield from (folder for folder in root.work(name).glob("*") if not _is_published(folder, manifest))
+            in_use = _published_from(selection.targets[name], manifest)
+            yield from (folder for folder in root.work(name).glob("*") if folder.name not in in_use)
         elif root.work(name).exists():
             yield root.work(name)
         is_wanted = name in selection.targets or os.path.lexists(root.published(name))
@@ -96,15 +97,13 @@ def _unused_of_datasets(selection: Selection, others: list[Claim], store: Store)
     yield from leftovers_of(root.tokenizer)
 
 
-def _is_published(folder: Path, manifest: Manifest | None) -> bool:
-    """Returns whether a working folder is one that the published build was made from."""
-    if manifest is None or not folder.is_dir():
-        return False
-    if folder.name in manifest.fingerprints.values():
-        return True
-    output = load_record(folder / "output.json", OutputRecord)
-    published = {(name, entry.xxh128) for name, entry in manifest.files.items()}
-    return output is not None and all((name, seal.xxh128) in published for name, seal in output.files.items())
+def _published_from(target: Target, manifest: Manifest | None) -> set[str]:
+    """Returns the names of the working folders that the published build was made from, and the recipe still wants."""
+    if manifest is None:
+        return set()
+    formats = set(target.formats) & set(manifest.formats)
+    outputs = {output_fingerprint(target, manifest.fingerprints["mix"], format) for format in formats}
+    return {*manifest.fingerprints.values(), *outputs}
 
 
 def _old_builds(dataset: str, manifest: Manifest | None, root: Root) -> list[Path]:

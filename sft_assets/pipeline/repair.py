@@ -1,6 +1,5 @@
 """Read stored files before a build leans on them, so that the same build makes the damaged ones again."""
 
-import logging
 from pathlib import Path
 
 import msgspec
@@ -13,11 +12,9 @@ from sft_assets.stages.mix import leakage_verdict, stored_plan
 from sft_assets.stages.publish import stored_manifest
 from sft_assets.store.atomic import load_record
 from sft_assets.store.fingerprint import Seal
-from sft_assets.store.rot import Seals, seals_under
+from sft_assets.store.rot import Seals, seals_under, warn_of_rot
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import unsound_file
-
-log = logging.getLogger(__name__)
 
 
 class _AnyRecord(msgspec.Struct, frozen=True):
@@ -38,8 +35,7 @@ def expose_rot(selection: Selection, work: Pending, store: Store, everything: bo
         for name, target in selection.targets.items():
             if not rotten and name not in work.datasets:
                 _restore_leakage_verdict(target, store)
-    for path in rotten:
-        log.warning("%s was damaged on disk, and is made again.", path)
+    warn_of_rot(rotten)
     return bool(rotten)
 
 

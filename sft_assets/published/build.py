@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import xxhash
+
 from sft_assets.core.errors import Damaged, UserError
 from sft_assets.published.manifest import Manifest, read_manifest
 
 T = TypeVar("T")
 
 NAME_DIGITS = 12
+KEPT_BUILDS = 2  # by `clean`: the published one, and the one before it
 
 
 class Replaced(UserError):
@@ -34,13 +37,13 @@ class Build:
 
     homes: tuple[Path, ...]  # where its manifest was, then where a root keeps it
     format: str
-    checksums: frozenset[tuple[str, str]]
+    digest: str  # of the checksums of its files and its index
 
     @classmethod
     def of(cls, home: Path, manifest: Manifest, format: str) -> "Build":
         roots = (own.parent.parent for own in (home, home.resolve()))
         kept = (root / "builds" / manifest.dataset / build_name(manifest) for root in roots)
-        return cls(tuple(dict.fromkeys([home, *kept])), format, _checksums(manifest, format))
+        return cls(tuple(dict.fromkeys([home, *kept])), format, _digest(manifest, format))
 
     def open(self, opener: Callable[[Path], T]) -> T:
         """Returns what `opener` makes of the folder that now has this build's formats and index."""
@@ -62,9 +65,10 @@ class Build:
             manifest = read_manifest(home)
         except (FileNotFoundError, NotADirectoryError, Damaged):
             return None
-        return home / manifest.folder if _checksums(manifest, self.format) == self.checksums else None
+        return home / manifest.folder if _digest(manifest, self.format) == self.digest else None
 
 
-def _checksums(manifest: Manifest, format: str) -> frozenset[tuple[str, str]]:
+def _digest(manifest: Manifest, format: str) -> str:
     folders = (f"{format}/", "index/")
-    return frozenset((name, entry.xxh128) for name, entry in manifest.files.items() if name.startswith(folders))
+    lines = sorted(f"{entry.xxh128} {name}\n" for name, entry in manifest.files.items() if name.startswith(folders))
+    return xxhash.xxh3_128_hexdigest("".join(lines).encode())

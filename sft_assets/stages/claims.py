@@ -89,7 +89,9 @@ def claims_of_others(store: Store, own_datasets: Collection[str]) -> list[Claim]
             if left:
                 others.append(msgspec.structs.replace(other, datasets=left))
             continue
-        datasets = [*filter(claimant.builds, other.datasets)]
+        datasets = [name for name in other.datasets if claimant.builds(name)]
+        if store.recipe_file is None:  # it has no rivals
+            datasets = [name for name in datasets if name not in own_datasets]
         file_keys = {key: own for key, own in other.file_keys.items() if claimant.reads(key)}
         unfinished = {key: since for key, since in other.unfinished.items() if claimant.reads(key)}
         others.append(Claim(other.file, other.file_from_root, datasets, file_keys, unfinished))

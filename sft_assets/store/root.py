@@ -7,8 +7,10 @@ dagster/                         run history, unless DAGSTER_HOME is set
 store/v1/                        ours; all of it can be built again
     recipes.json                 what each recipe has here
     raw/<source>.json            a source's pinned files
+    benchmarks/<name>.json       a benchmark's pinned files
     tokens/<source>.json         a source's index of shards
     shards/<file>/<unit>.arrow   tokens, keyed by content
+    distrusted/                  engines that failed an audit
     work/<dataset>/<fingerprint>/   plans and outputs
 """
 
@@ -65,6 +67,9 @@ class Root:
 
     def tokens(self, source: str) -> Path:
         return self.store / "tokens" / _file_name(source)
+
+    def benchmark(self, name: str) -> Path:
+        return self.store / "benchmarks" / _file_name(name)
 
     def work(self, dataset: str) -> Path:
         return self.store / "work" / dataset

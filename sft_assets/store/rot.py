@@ -1,5 +1,6 @@
 """Find files whose bytes changed while their size and time did not, which is all that `Seal.holds` looks at."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,11 +8,18 @@ from pathlib import Path
 from sft_assets.core.errors import UserError
 from sft_assets.store.fingerprint import Seal, checksums
 
+log = logging.getLogger(__name__)
+
 Seals = Mapping[Path, Seal]
 
 
 def seals_under(folder: Path, seals: Mapping[str, Seal]) -> Seals:
     return {folder / name: seal for name, seal in seals.items()}
+
+
+def warn_of_rot(paths: list[Path]) -> None:
+    for path in paths:
+        log.warning("%s was damaged on disk, and is made again.", path)
 
 
 class RotCheck:
@@ -35,6 +43,14 @@ class RotCheck:
                 os.utime(path, ns=(path.stat().st_atime_ns, seal.modified_ns + 10**10))
                 rotten.append(path)
         return rotten
+
+    def is_sound(self, path: Path, seal: Seal) -> bool:
+        """Reads a file that is about to be used, if it seems to be there. The caller makes a rotten one again."""
+        if not seal.holds(path):
+            return False
+        rotten = self.expose({path: seal})
+        warn_of_rot(rotten)
+        return not rotten
 
     def require_sound(self, seals: Seals) -> None:
         if rotten := self.expose(seals):

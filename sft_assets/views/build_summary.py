@@ -1,17 +1,18 @@
 """What a build prints of a published dataset."""
 
-from pathlib import Path
-
 from sft_assets.kinds import KINDS
+from sft_assets.published.build import KEPT_BUILDS, build_name
 from sft_assets.published.ledger import summarize_drops
 from sft_assets.published.manifest import Manifest, read_manifest
+from sft_assets.store.store import Store
 from sft_assets.views import console
 from sft_assets.views.console import say
 
 _MOST_REASONS = 5
 
 
-def show_dataset(folder: Path, address: str) -> None:
+def show_dataset(dataset: str, store: Store) -> None:
+    folder = store.root.published(dataset)
     manifest = read_manifest(folder)
     say(f"\n{manifest.dataset}", "bold")
     _show_sources(manifest)
@@ -28,7 +29,15 @@ def show_dataset(folder: Path, address: str) -> None:
         say(f"rejected: {summary.count:,} {summary.reason}, such as {origin}: {drop.detail}", "yellow")
     for warning in manifest.warnings:
         console.show_warning(warning)
-    say(f"{address}/  ({', '.join(manifest.formats)}, report.html)", "cyan")
+    _show_paths(manifest, store)
+
+
+def _show_paths(manifest: Manifest, store: Store) -> None:
+    builds = store.root.builds(manifest.dataset)
+    say(f"train from: {builds / build_name(manifest)}/  ({', '.join(manifest.formats)}, report.html)", "cyan")
+    say(f"also at: {store.address_of(manifest.dataset)}/, until the next build replaces it")
+    if (count := len(list(builds.glob("[!.]*/")))) > KEPT_BUILDS:
+        say(f"{count:,} builds are on disk; `sft-assets clean` keeps the last {KEPT_BUILDS}")
 
 
 def _show_sources(manifest: Manifest) -> None:

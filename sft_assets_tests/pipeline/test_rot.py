@@ -46,8 +46,7 @@ def built_anew(space):
 def test_the_build_that_would_use_a_rotten_file_restores_it_and_says_so(built, caplog, what):
     path = flip(built, what)
     published = contents(built.build(outputs=["megatron", "jsonl"]).published)
-    name = "tokenizer" if path.parent.name == "tokenizer" else path.name
-    assert any(message.endswith(f"{name} was damaged on disk, and is made again.") for message in caplog.messages)
+    assert any(message.endswith(f"{path.name} was damaged on disk, and is made again.") for message in caplog.messages)
     assert published == built_anew(built)
 
 

@@ -1,0 +1,148 @@
+"""Every kind of file under a root is flipped, cut short or deleted, with its time put back. Then comes a build.
+
+By default each kind meets one damage and one change of recipe. `DAMAGE_ROUNDS=3` takes each through all of them three
+times, in every format, and `DAMAGE_BY_COMMAND=1` builds with the command, whose run history is then among the kinds.
+"""
+
+import copy
+import itertools
+import os
+import random
+import re
+import shutil
+from collections import Counter
+
+from sft_assets.checks.verify import verify
+from sft_assets.core.errors import UserError
+from sft_assets.formats import FORMATS
+from sft_assets.pipeline.pins import Pins
+from sft_assets.pipeline.run import begin
+from sft_assets.workers.workers import Workers
+from sft_assets_tests.support.chats import numbered_chats
+from sft_assets_tests.support.workspace import build_command, contents
+
+ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", "0"))
+SEED = int(os.environ.get("DAMAGE_SEED", "0"))
+OUTPUTS = [format for format in FORMATS if format != "jsonl"] if ROUNDS else ["megatron"]
+
+CHANGES = {
+    "none": lambda recipe: None,
+    "a format": lambda recipe: recipe["datasets"]["d"].update(outputs=[*OUTPUTS, "jsonl"]),
+    "the seed": lambda recipe: recipe["datasets"]["d"].update(seed=1),
+    "a file": lambda recipe: recipe["sources"]["s"].update(path="[st].jsonl"),
+}
+
+
+def flip(data, rng):
+    # A digit is the worst place in a record, which then is still valid JSON.
+    digits = [found.start() for found in re.finditer(rb"\d", data)] if data.startswith(b"{") else []
+    at, bit = (
+        (rng.choice(digits), 1) if digits and rng.random() < 0.5 else (rng.randrange(len(data)), 1 << rng.randrange(8))
+    )
+    return data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :]
+
+
+DAMAGES = {"flip": flip, "cut": lambda data, rng: data[: rng.randrange(len(data))], "delete": None}
+
+
+def damage(path, how, rng):
+    if DAMAGES[how] is None:
+        return path.unlink()
+    stat = path.stat()
+    path.write_bytes(damaged := DAMAGES[how](path.read_bytes(), rng))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    return damaged
+
+
+def kinds_under(root):
+    """Returns the files by kind: their paths without fingerprints, numbers and the names of splits."""
+    kinds = {}
+    for path in sorted(path for path in root.rglob("*") if path.is_file() and path.stat().st_size):
+        kind = re.sub(r"[0-9a-f-]{12,}|\d{4,}|train|validation|val", "*", path.relative_to(root).as_posix())
+        kinds.setdefault(kind, []).append(path)
+    return dict(sorted(kinds.items()))
+
+
+def copy_with_links(source, target):
+    copies = {}
+
+    def copy_file(old, new):
+        first = copies.setdefault(os.stat(old).st_ino, new)  # noqa: PTH116
+        return shutil.copy2(old, new) if first == new else os.link(first, new)
+
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, copy_function=copy_file)
+
+
+def cases(root, rng):
+    every = list(itertools.product(DAMAGES, CHANGES))
+    in_turn = itertools.cycle(rng.sample(every, len(every)))
+    for kind, paths in kinds_under(root).items():
+        if re.search(os.environ.get("DAMAGE_KINDS", ""), kind):
+            for how, change in every * ROUNDS or [next(in_turn)]:
+                yield rng.choice(paths), how, change
+
+
+def repair(space):
+    store = space.store
+    with store.writing():
+        begin(space.selection(), store, Pins(store), Workers.of("local", 1), repair=True)
+    space.build()
+
+
+def outcome_of(space, path, damaged, change, expected):
+    """Builds, and says how the damage came to light. Whatever was published must be right, or be found wrong."""
+    try:
+        space.build()
+    except UserError as error:
+        assert str(path) in str(error) or f"Delete {space.root / 'dagster'}," in str(error)
+        assert path.is_relative_to(space.root / "dagster")  # all else is made again
+        shutil.rmtree(space.root / "dagster")
+        assert contents(space.build().published) == expected
+        return "the build names it"
+
+    def is_left():
+        return damaged is not None and path.exists() and path.read_bytes() == damaged
+
+    build = space.root / "builds/d" / space.manifest["fingerprints"]["build"]
+    wrong = [folder for folder in (space.published, build) if contents(folder) != expected]
+    assert not wrong or change == "none"  # only a build with nothing to do may overlook it
+    assert all(verify(folder).problems for folder in wrong)
+    if not is_left() or path.is_relative_to(space.root / "dagster"):
+        assert not wrong
+        return "made again, or not needed"
+    repair(space)
+    assert contents(space.published) == contents(build) == expected
+    if is_left():  # in the build before, which can't be made again
+        assert verify(space.root / "builds/d" / path.relative_to(space.root / "builds/d").parts[0]).problems
+        return "verify finds it"
+    return "--repair restores it"
+
+
+def test_no_damage_to_any_kind_of_file_is_published(space, monkeypatch):
+    monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 2000)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    if os.environ.get("DAMAGE_BY_COMMAND"):
+        space.entry_point = build_command
+    space.source("s", numbered_chats(30))
+    space.write("t.jsonl", numbered_chats(3, "more"))
+    space.dataset |= {"outputs": OUTPUTS, "shuffle": True, "validation": 0.2, "max_length": 64}
+    recipes, expected = {}, {}
+    for change, apply in reversed(CHANGES.items()):
+        apply(recipes.setdefault(change, copy.deepcopy(space.recipe)))
+    for change, space.recipe in recipes.items():
+        shutil.rmtree(space.root, ignore_errors=True)
+        expected[change] = contents(space.build().published)
+    copy_with_links(space.root, space.folder / "sound")
+
+    rng, outcomes = random.Random(SEED), Counter()
+    for path, how, change in list(cases(space.root, rng)):
+        copy_with_links(space.folder / "sound", space.root)
+        space.recipe = recipes[change]
+        try:
+            outcomes[outcome_of(space, path, damage(path, how, rng), change, expected[change])] += 1
+        except Exception as error:
+            error.add_note(f"{how} {path.relative_to(space.root)}, then change {change}")
+            raise
+    print(dict(outcomes))
+    assert outcomes.total() > 30
