@@ -5,10 +5,9 @@ from pathlib import Path
 import msgspec
 
 from sft_assets.pipeline.pending import Pending
-from sft_assets.recipe.selection import Selection, Target
+from sft_assets.recipe.selection import Selection
 from sft_assets.shards.stored import shard_seals, stored_index
 from sft_assets.stages.builds import build_folder
-from sft_assets.stages.mix import leakage_verdict, stored_plan
 from sft_assets.stages.publish import stored_manifest
 from sft_assets.store.atomic import load_record
 from sft_assets.store.fingerprint import Seal
@@ -32,9 +31,6 @@ def expose_rot(selection: Selection, work: Pending, store: Store, everything: bo
         rotten.append(path)
     if everything:
         rotten += [path for key in selection.partitions for path in _expose_shard_records(key, store)]
-        for name, target in selection.targets.items():
-            if not rotten and name not in work.datasets:
-                _restore_leakage_verdict(target, store)
     warn_of_rot(rotten)
     return bool(rotten)
 
@@ -89,9 +85,3 @@ def _expose_shard_records(source_key: str, store: Store) -> list[Path]:
     if lost:
         store.root.tokens(source_key).unlink()
     return lost
-
-
-def _restore_leakage_verdict(target: Target, store: Store) -> None:
-    manifest = stored_manifest(target.name, store)
-    if manifest and (plan := stored_plan(target, manifest.fingerprints["mix"], store)):
-        leakage_verdict(target, plan, store)

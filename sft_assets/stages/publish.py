@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sft_assets.chat.template.render import TEMPLATE_DATE
+from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import ReportedWarning, unused_columns, warnings_of, warnings_of_sources
+from sft_assets.core.notes import ReportedWarning, unused_columns, warnings_of_sources
 from sft_assets.published.build import NAME_DIGITS
 from sft_assets.published.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
@@ -26,7 +27,6 @@ from sft_assets.stages.builds import (
 )
 from sft_assets.stages.claims import claim
 from sft_assets.stages.destination import require_publishable
-from sft_assets.stages.mix import leakage_verdict
 from sft_assets.stages.read_back import output_verdicts
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.atomic import discard, leftovers_of, new_folder, save_record
@@ -47,7 +47,7 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
     """Publishes the outputs of one plan. It judges them again, since Dagster's checks block only within one run."""
     plan, root = outputs[0].plan, store.root
     with store.writing():
-        verdicts = [leakage_verdict(target, plan, store)]
+        verdicts = [leakage_verdict(target.name, plan.record)]
         verdicts += [verdict for output in outputs for verdict in output_verdicts(target, output, store, workers)]
         if failed := failures(verdicts):
             raise UserError("\n".join([f"{target.name} was not published:", *failed]))
@@ -148,7 +148,9 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
     fingerprints = {"dataset": key, "mix": plan.fingerprint, "vocabulary": tokenizer.vocabulary_fingerprint}
     if plan.rules.masked:
         fingerprints["template"] = tokenizer.template_fingerprint
-    warnings = _warnings(target, outputs, tokenizer)
+    if plan.curated:
+        fingerprints["curated"] = plan.curated
+    warnings = _warnings(outputs, tokenizer)
     return Manifest(
         format_version=FORMAT_VERSION,
         dataset=target.name,
@@ -174,23 +176,17 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         files={},
         warning_details=warnings,
         unused_columns={key: unused_columns(findings) for key, findings in plan.findings.items()},
+        matches=plan.matches,
+        tokens=plan.tokens,
+        histograms=plan.histograms,
+        shared_prompts=plan.leakage.shared_prompts if plan.leakage and plan.rules.masked else None,
     )
 
 
-def _warnings(target: Target, outputs: list[WrittenOutput], tokenizer: TokenizerInfo) -> list[ReportedWarning]:
-    name, spec, plan = target.name, target.spec, outputs[0].plan.record
+def _warnings(outputs: list[WrittenOutput], tokenizer: TokenizerInfo) -> list[ReportedWarning]:
+    plan = outputs[0].plan.record
     warnings = [ReportedWarning(message, "tokenizer", key="tokenizer") for message in tokenizer.warnings]
-    warnings += warnings_of_sources(plan.findings)
-    for key, share in plan.contributions.items():
-        if spec.shares and share.epochs > 1:
-            message = f"{key}: repeats {share.epochs:.2f} times to fill its share."
-            warnings.append(ReportedWarning(message, "repeats", key, key="total_tokens"))
-        if not share.tokens:
-            warnings.append(ReportedWarning(f"{key}: gives no training tokens to {name}.", "no_tokens", key))
-    warnings += warnings_of(f"datasets.{name}", plan.idle_keys)
-    if spec.validation and "val" not in plan.splits:
-        message = f"{name}: `validation: {spec.validation}` drew too little for one example, so there are no val files."
-        warnings.append(ReportedWarning(message, "no_validation", key="validation"))
+    warnings += warnings_of_sources(plan.findings) + plan.warnings
     for output in outputs:
         warnings += [ReportedWarning(message, "output", key="outputs") for message in output.record.warnings]
     return warnings
