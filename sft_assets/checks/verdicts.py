@@ -28,7 +28,7 @@ def failures(verdicts: Iterable[Verdict]) -> list[str]:
 
 def check_source(source: SourceIndex, limits: Checks) -> list[Verdict]:
     tally = source.tally
-    verdicts = [_reject_rate(source, limits.max_rejected)]
+    verdicts = [_reject_rate(source, limits)]
     if source.kind.has_mask and tally.tokens:
         return [*verdicts, mask_ratio(source.key, tally.trained, tally.tokens, mask_limits(limits, source.findings))]
     return [*verdicts, Verdict("mask_ratio", source.key, True, "text has no mask" if tally.tokens else "no tokens")]
@@ -41,14 +41,18 @@ def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:
     return checks.mask_ratio
 
 
-def _reject_rate(source: SourceIndex, limit: float) -> Verdict:
-    tally = source.tally
-    reasons = {reason: count for reason, count in tally.rejected.items() if REASONS[reason].counts}
-    rejected = sum(reasons.values())
-    figures = f"{rejected:,} of {tally.read:,} rows rejected ({rejected / tally.read:.1%}); the limit is {limit:.1%}"
-    if rejected / tally.read <= limit:
+def _reject_rate(source: SourceIndex, checks: Checks) -> Verdict:
+    """Measures the rejected rows against those that no rule left out, so that a filter can't dilute them."""
+    tally, limit = source.tally, checks.max_rejected
+    counted = [reason for reason in tally.rejected if REASONS[reason].counts and reason not in checks.ignore]
+    reasons = {reason: tally.rejected[reason] for reason in counted}
+    rejected, wanted = sum(reasons.values()), tally.read - tally.rejected.get("filtered", 0)
+    share = rejected / max(wanted, 1)
+    rows = "rows" if wanted == tally.read else "unfiltered rows"
+    figures = f"{rejected:,} of {wanted:,} {rows} rejected ({share:.1%}); the limit is {limit:.1%}"
+    if share <= limit:
         return Verdict("reject_rate", source.key, True, figures)
-    lines = ["Fix the rows, or raise `checks.max_rejected`."]
+    lines = ["Fix the rows, or raise `checks.max_rejected`. To let one reason pass, list it in `checks.ignore`."]
     for reason, count in list(reasons.items())[:3]:
         first = tally.first_rejections[reason]
         lines.append(f"  {count:,} {reason}, such as {first.file}, row {first.row}: {first.detail}")

@@ -49,7 +49,7 @@ REASONS = {
     "single_message": Reason("The conversation is an answer alone."),
     "no_prompt": Reason("Nothing comes before the answers, so their question is lost."),
     "nothing_to_train": Reason("No token of the row would be trained."),
-    "template_error": Reason("The template raised an error on the row."),
+    "template_error": Reason("A template, or `where`, raised an error on the row."),
     "unplaced": Reason("The answers can't be found in what the template wrote, so no mask is sure."),
     "control_text": Reason("The text spells a special token that the tokenizer can't encode as text."),
     "dropped_message": Reason("The template would leave out a message."),

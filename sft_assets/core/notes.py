@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -59,6 +60,31 @@ UNUSED_COLUMN = Note("unused_column", "the column {subject} is not used")
 # Not a warning either. It lifts the upper limit of the mask ratio, which is there to catch prompts that are trained.
 WHOLE_DOCUMENT = Note("whole_document", "the row is a document among chat, and all of it is trained")
 
+# A source's rules are counted as findings, so that their counts add up and travel as warnings do.
+RULE_SAW = Note("rule_saw", "{subject} saw the row")
+RULE_FILTERED = Note("rule_filtered", "{subject} left the row out")
+RULE_EDITED = Note("rule_edited", "{subject} changed the row")
+RULE_TOPICS = (RULE_SAW.topic, RULE_FILTERED.topic, RULE_EDITED.topic)
+
+
+class RuleCount(msgspec.Struct, frozen=True):
+    """What one rule of a source did, in stored rows."""
+
+    rule: str  # its key in the recipe, such as `where` or `drop_matching.assistant`
+    seen: int  # the rows that reached it
+    filtered: int
+    edited: int
+
+    def __str__(self) -> str:
+        deeds = {"left out": self.filtered, "changed": self.edited}
+        done = " and ".join(f"{verb} {count:,}" for verb, count in deeds.items() if count) or "matched none"
+        return f"`{self.rule}` {done} of {self.seen:,} row{'s' * (self.seen != 1)}"
+
+
+@lru_cache(4096)
+def of_rule(note: Note, rule: str) -> Note:
+    return replace(note, subject=rule)
+
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
     """Adds up the findings of each note. They come in the order of their rows, so the first gives the place."""
@@ -66,7 +92,7 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
     subjects: Counter[str] = Counter()
     for finding in findings:
         note = finding.note
-        if note not in merged:
+        if note not in merged and note.topic not in RULE_TOPICS:
             subjects[note.topic] += 1
             if subjects[note.topic] > MAX_SUBJECTS:
                 note = note.about(_OTHER_SUBJECTS)
@@ -79,11 +105,35 @@ def unused_columns(findings: Iterable[Finding]) -> list[str]:
     return [finding.note.subject for finding in findings if finding.note.topic == UNUSED_COLUMN.topic]
 
 
+def rule_counts(findings: Iterable[Finding]) -> list[RuleCount]:
+    """Returns what each of a source's rules did, in the order in which they apply."""
+    counts = Counter({(own.note.topic, own.note.subject): own.count for own in findings})
+    rules = [rule for topic, rule in counts if topic == RULE_SAW.topic]
+    return [RuleCount(rule, *(counts[topic, rule] for topic in RULE_TOPICS)) for rule in rules]
+
+
+def _doubts_about_rules(findings: list[Finding]) -> list[Finding]:
+    """Returns a finding for each rule that did nothing, or that left out every row."""
+    doubts = []
+    for count in rule_counts(findings):
+        key, rows = count.rule.partition(".")[0], f"{count.seen:,} row{'s' * (count.seen != 1)}"
+        if count.filtered == count.seen:
+            note = Note("rule_takes_all", f"{{subject}} left out every row that reached it ({rows})", key, "Check it.")
+        elif not (count.filtered or count.edited):
+            text = f"{{subject}} had no effect on the {rows} that reached it"
+            note = Note("idle_rule", text, key, "Check it, or remove it.")
+        else:
+            continue
+        doubts.append(Finding(replace(note, subject=count.rule, unit="source")))
+    return doubts
+
+
 def warnings_of(source: str, findings: Iterable[Finding]) -> list[ReportedWarning]:
     """Returns a source's warnings. Findings that differ only in their subject share one."""
     subjects: dict[Finding, list[str]] = {}
-    for finding in findings:
-        if finding.note.topic not in (UNUSED_COLUMN.topic, WHOLE_DOCUMENT.topic):
+    findings = list(findings)
+    for finding in [*findings, *_doubts_about_rules(findings)]:
+        if finding.note.topic not in (UNUSED_COLUMN.topic, WHOLE_DOCUMENT.topic, *RULE_TOPICS):
             subjects.setdefault(replace(finding, note=finding.note.about("")), []).append(finding.note.subject)
     return [_warning(source, finding, list(filter(None, own))) for finding, own in subjects.items()]
 

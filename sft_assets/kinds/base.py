@@ -16,7 +16,9 @@ from sft_assets.core.rules import Rules
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.edits import FindEdits
 from sft_assets.rows.identity import NO_ID
+from sft_assets.rows.rules.base import Rule
 from sft_assets.rows.texts import RoleText
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
@@ -37,9 +39,10 @@ class FirstRows:
 
     def unused(self, used: Iterable[str | None]) -> tuple[Finding, ...]:
         """Returns a finding for each column besides these."""
-        names = {name.lower() for name in (*used, *self.spec.keep_columns) if name}
-        # Of a columnar file, only the column that the source names has been read.
-        columns = [column.lower() for column in stored_columns(self.file, self.spec) or self.columns]
+        names = {name.lower() for name in used if name}
+        # Of a columnar file, it may be that only the column that the source names has been read.
+        stored = None if self.spec.reads_other_columns else stored_columns(self.file, self.spec)
+        columns = [column.lower() for column in stored or self.columns]
         return tuple(Finding(UNUSED_COLUMN.about(column)) for column in columns if column not in names)
 
 
@@ -99,6 +102,8 @@ class RowKind(ABC):
     takes_separators = False  # a dataset puts its `bos` and `eos` round each example
     default_max_length: int | None = None
     dataset_keys: tuple[str, ...] = ()  # those that act on this kind and not on all
+    rule_keys: tuple[str, ...] = ()  # the keys of a source whose rules act on its content
+    roles: tuple[str, ...] = ()  # of its texts, as `drop_matching` names them
 
     # Reading
 
@@ -108,6 +113,22 @@ class RowKind(ABC):
     def texts(self, content: Any) -> list[RoleText]:
         """Returns a content's texts as people wrote them, in order and each with its role. Ids have none."""
         return []
+
+    def edit_texts(self, content: Any, edit: FindEdits) -> Any:
+        """Returns a content with the edits that `edit` finds in each of its texts."""
+        return content
+
+    def has_something_to_train(self, content: Any) -> bool:
+        """Tells whether a content could give an example, under any tokenizer."""
+        return True
+
+    def content_rules(self, spec: SourceSpec) -> list[Rule]:
+        """Returns the source's rules that act on this kind's content, in order."""
+        if not spec.rule_keys:
+            return []
+        from sft_assets.rows.rules.table import content_rules
+
+        return content_rules(spec, self, self.rule_keys)
 
     def prompt_hash(self, content: Any) -> int:
         """Returns a hash of the first thing that a content asks, or 0 for a kind without prompts."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sft_assets.chat.batch_encoder import BatchEncoder
+from sft_assets.chat.labels.untrained import is_all_context
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Finding
@@ -19,9 +20,10 @@ from sft_assets.kinds.text import text_column
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.source import ChatOptions, SourceSpec, TextOptions
 from sft_assets.rows import dialects
-from sft_assets.rows.conversation import Conversation
+from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.rows.dialects.messages import find_column
+from sft_assets.rows.edits import FindEdits, edit_conversation
 from sft_assets.rows.identity import conversation_id, prompt_hash
 from sft_assets.rows.texts import RoleText, conversation_texts
 from sft_assets.sources.raw import Shape
@@ -34,12 +36,20 @@ class Chat(RowKind):
     has_prompts = True
     default_max_length = DEFAULT_MAX_LENGTH
     dataset_keys = ("train_on", "train_turns")
+    rule_keys: tuple[str, ...] = ("drop_matching", "replace", "system", "tools_format")
+    roles: tuple[str, ...] = ("system", "user", "assistant", "tool", "reasoning")
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return _ConversationReader(spec.chat_options)
 
     def texts(self, content: Conversation) -> list[RoleText]:
         return conversation_texts(content)
+
+    def edit_texts(self, content: Conversation, edit: FindEdits) -> Conversation:
+        return edit_conversation(content, edit)
+
+    def has_something_to_train(self, content: Conversation) -> bool:
+        return any(map(_is_trained_answer, content.messages))
 
     def prompt_hash(self, content: Conversation) -> int:
         return prompt_hash(content)
@@ -98,6 +108,12 @@ class _ConversationEncoder:
         if self._idle_keys and contents:
             encoded.notes[0] = [*encoded.notes.get(0, ()), *self._idle_keys]
         return encoded
+
+
+def _is_trained_answer(message: Message) -> bool:
+    if message.role != "assistant" or not message.trainable or is_all_context(message):
+        return False
+    return bool(message.content.strip() or message.reasoning.strip() or message.tool_calls or message.function_calls)
 
 
 def _length_after_cut(segments: Ragged, limit: int, overlong: str) -> np.ndarray | int:

@@ -2,14 +2,22 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from sft_assets.core.errors import RowRejected, UserError, suggest
+from sft_assets.core.notes import Finding, Note
+from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import FirstRows
 from sft_assets.kinds.chat import detect_chat
+from sft_assets.kinds.idle_keys import idle_key
+from sft_assets.kinds.look_ahead import LookAhead, require_columns, ruled_rows
 from sft_assets.kinds.pairs import refuse_pairs
 from sft_assets.kinds.pretokenized import detect_pretokenized
+from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.kinds.text import detect_composed_text, detect_text
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows import dialects
+from sft_assets.rows.columns import calls_unused
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.sources.files import DataFile, suffix_of
 from sft_assets.sources.raw import Shape
@@ -23,9 +31,53 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
     known = ["text", *dialects.DIALECTS]
     if spec.dialect and spec.dialect not in known:
         raise UserError(f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, known)}")
+    ahead = LookAhead(files, spec, RowSteps(spec))
     first = _first_rows(files, spec)
+    require_columns(ahead)
+    changes_rows = ahead.steps.transform or ahead.steps.rules
+    shape = _shape_after_rules(ahead, first) if changes_rows else _shape_of(first)
+    findings = [finding for finding in shape.findings if not _is_answered(finding.note, ahead)]
+    return replace(shape, findings=(*findings, *_idle_rules(spec, shape)))
+
+
+def _shape_after_rules(ahead: LookAhead, stored: FirstRows) -> Shape:
+    """Returns the shape of the rows as `transform`, `where` and the templates leave them."""
+    if found := ruled_rows(ahead, _ROWS_TO_LOOK_AT):
+        file, rows = found
+        try:
+            return _shape_of(_described(file, ahead.spec.with_templates_as_columns(), rows))
+        except UserError as error:
+            raise UserError(f"after `transform`, {error}") if ahead.spec.transform else error from None
+    try:
+        return _shape_of(stored)
+    except UserError:
+        raise UserError(f"`transform` left out all {ahead.read:,} rows that it was tried on.") from None
+
+
+def _is_answered(note: Note, ahead: LookAhead) -> bool:
+    """Tells whether a note calls a column unused that a key uses, or `ignore_fields` idle where it excuses one."""
+    columns = ahead.steps.columns
+    return calls_unused(note, columns) or (
+        bool(columns) and (note.topic, note.subject) == ("idle_key", "ignore_fields")
+    )
+
+
+def _idle_rules(spec: SourceSpec, shape: Shape) -> list[Finding]:
+    """Returns a finding for each rule that can't act on this kind of row. Raises `UserError` if another is unsound."""
+    if not spec.rule_keys:
+        return []
+    from sft_assets.rows.rules.table import CONTENT_KEYS
+
+    kind = kind_of(shape)
+    kind.content_rules(spec)
+    keys = [key for key in spec.rule_keys if key in CONTENT_KEYS and key not in kind.rule_keys]
+    if "drop_matching" in kind.rule_keys:
+        keys += [f"drop_matching.{role}" for role in spec.drop_matching if role not in (*kind.roles, "any")]
+    return [Finding(idle_key(key, f"on {'ids' if shape.tokenized else shape.kind}")) for key in keys]
+
+
+def _shape_of(first: FirstRows) -> Shape:
     _require_named_columns(first)
-    _require_kept_columns(first)
     # The first that finds a shape decides.
     for detect in (detect_composed_text, detect_pretokenized, refuse_pairs, detect_chat, detect_text):
         if shape := detect(first):
@@ -39,12 +91,16 @@ def _first_rows(files: list[DataFile], spec: SourceSpec) -> FirstRows:
         items: list[Any] = [item for unit in units for item in unit.items if item is not Blank]
         rows = [item for item in items if not isinstance(item, RowRejected)]
         if rows:
-            objects = [lower_keys(row) for row in rows if isinstance(row, dict)]
-            columns = list(dict.fromkeys(column for row in objects for column in row))
-            return FirstRows(file, spec, rows, objects, columns)
+            return _described(file, spec, rows)
         if items:
             raise UserError(f"{file}: none of its first rows can be read. The first: {items[0]}")
     raise UserError(f"the source is empty: there are no rows in {', '.join(map(str, files[:3]))}.")
+
+
+def _described(file: DataFile, spec: SourceSpec, rows: list[Any]) -> FirstRows:
+    objects = [lower_keys(row) for row in rows if isinstance(row, dict)]
+    columns = list(dict.fromkeys(column for row in objects for column in row))
+    return FirstRows(file, spec, rows, objects, columns)
 
 
 def _require_named_columns(first: FirstRows) -> None:
@@ -53,14 +109,6 @@ def _require_named_columns(first: FirstRows) -> None:
     for key, name in first.spec.non_default(include=("column", "prompt", "completion", "label")).items():
         if name and name.lower() not in first.columns:
             raise UserError(f"{first.file} has no column `{name}`, which `{key}` names. {suggest(name, first.columns)}")
-
-
-def _require_kept_columns(first: FirstRows) -> None:
-    for name in first.spec.keep_columns:
-        if name.strip().lower() not in first.columns:
-            raise UserError(
-                f"{first.file} has no column `{name}`, which `keep_columns` names. {suggest(name, first.columns)}"
-            )
 
 
 def _why_no_shape(first: FirstRows) -> str:

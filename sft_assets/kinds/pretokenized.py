@@ -28,12 +28,16 @@ _IGNORED = -100
 
 class _Pretokenized(RowKind):
     has_prompts = False
+    rule_keys: tuple[str, ...] = ()
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return _TokensReader(self.has_mask)
 
     def texts(self, content: Any) -> list[RoleText]:
         return []
+
+    def has_something_to_train(self, content: Any) -> bool:
+        return True
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         return _TokensEncoder(text_encoder.info.vocab_size)

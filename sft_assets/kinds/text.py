@@ -15,7 +15,7 @@ from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.text_encoding import DocumentEncoder
 from sft_assets.recipe.source import CHAT_KEYS, SourceSpec
 from sft_assets.rows.documents import DocumentReader
-from sft_assets.rows.row_template import RowTemplate
+from sft_assets.rows.edits import FindEdits, edit_text
 from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -36,12 +36,20 @@ CHAT_AS_TEXT = Note(
 class Text(RowKind):
     takes_separators = True
     dataset_keys: tuple[str, ...] = ("bos", "eos")
+    rule_keys: tuple[str, ...] = ("drop_matching", "replace")
+    roles: tuple[str, ...] = ("text",)
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return DocumentReader(spec, shape.column)
 
     def texts(self, content: list[str]) -> list[RoleText]:
         return [("text", document) for document in content if document]
+
+    def edit_texts(self, content: list[str], edit: FindEdits) -> list[str]:
+        return [edit_text(document, edit) for document in content]
+
+    def has_something_to_train(self, content: list[str]) -> bool:
+        return any(content)
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         return DocumentEncoder(text_encoder, spec, shape.column)
@@ -74,9 +82,7 @@ def detect_composed_text(first: FirstRows) -> Shape | None:
     """Finds the text that the recipe makes of several columns."""
     spec = first.spec
     if spec.text_template:
-        return _shape(
-            first, None, RowTemplate(spec.text_template, "text_template").columns, "text, from `text_template`"
-        )
+        return _shape(first, None, [], "text, from `text_template`")
     if not spec.columns:
         return None
     for name in spec.columns:

@@ -31,7 +31,7 @@ def list_partitions(recipe: Recipe) -> dict[str, Partition]:
     """Returns the partitions by key, in the recipe's order. It lists folders, and touches no network."""
     partitions = []
     for name, spec in recipe.sources.items():
-        checks = recipe.checks_for(spec)
+        checks = recipe.checks.overridden_by(spec.checks)
         if spec.subsets is None:
             partitions.append(Partition(name, spec, None, checks))
         else:

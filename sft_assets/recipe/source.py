@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from sft_assets.core.notes import Finding, Note
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.section import Section, Strings, check_encoding
+from sft_assets.recipe.source_rules import SourceRules
 
 Role = Literal["system", "user", "assistant", "tool"]
 # The keys that have no say in what a given file becomes. Any other key has, so that a new one can't be forgotten.
@@ -84,7 +85,7 @@ class TextOptions(Section):
 CHAT_KEYS = [key for key in ChatOptions.model_fields if key not in ("column", "dialect", "special_tokens_in_text")]
 
 
-class SourceSpec(ChatOptions, FileOptions, TextOptions):
+class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     path: str | None = None
     hub: str | None = None
     config: str | None = None
@@ -94,6 +95,20 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
     limit: PositiveInt | None = None
     checks: Checks | None = None
     keep_columns: Strings = ()
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        for key in ("prompt", "completion"):
+            if getattr(self, key) is not None and getattr(self, f"{key}_template"):
+                raise ValueError(f"give `{key}` or `{key}_template`, and not both.")
+        if not (self.prompt_template or self.completion_template):
+            if (self.prompt is None) != (self.completion is None):
+                raise ValueError("`prompt` and `completion` go together: name both columns.")
+        elif not ((self.prompt or self.prompt_template) and (self.completion or self.completion_template)):
+            raise ValueError("a prompt and a completion go together: give each as a column or as a template.")
+        elif self.dialect not in (None, "prompt_completion"):
+            raise ValueError("a template for the prompt or the completion leaves no `dialect` to choose. Remove that.")
+        return self
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -107,7 +122,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
             raise ValueError("give one of `column`, `columns` and `text_template`.")
         if len(set(self.keep_columns)) < len(self.keep_columns):
             raise ValueError("`keep_columns` names a column twice.")
-        if self.prompt and (self.columns or self.text_template):
+        if (self.prompt or self.prompt_template) and (self.columns or self.text_template):
             key = "columns" if self.columns else "text_template"
             raise ValueError(
                 f"`{key}` makes a document, and would drop `prompt` and `completion`. Remove one or the other."
@@ -116,18 +131,25 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions):
 
     def anchored(self, anchor: Callable[[str], str]) -> Self:
         """Returns the same source with `anchor` applied to its paths."""
-        return self.model_copy(update={"path": anchor(self.path)}) if self.path else self
+        paths = {"path": self.path, "transform": self.transform}
+        return self.model_copy(update={key: anchor(path) for key, path in paths.items() if path})
+
+    def with_templates_as_columns(self) -> Self:
+        """Returns the keys for a row in which a prompt's or a completion's template has written its own column."""
+        keys = [key for key in ("prompt", "completion") if getattr(self, f"{key}_template")]
+        return self.model_copy(update={key: f"{key}_template" for key in keys}) if keys else self
 
     @property
     def chat_options(self) -> ChatOptions:
-        return ChatOptions(**self.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
+        spec = self.with_templates_as_columns()
+        return ChatOptions(**spec.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
 
     @property
     def reads_other_columns(self) -> bool:
         """Whether a key needs more of a row than the column that is trained on."""
-        return bool(self.keep_columns)
+        return any((self.transform, self.where, self.prompt_template, self.completion_template, self.keep_columns))
 
     @property
     def reading(self) -> dict[str, Any]:
         """Returns the keys that decide what a file's rows become, where they differ from their defaults."""
-        return self.non_default(exclude=_WHERE_AND_HOW_STRICT)
+        return self.non_default(exclude=_WHERE_AND_HOW_STRICT) | self.transform_identity

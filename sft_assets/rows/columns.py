@@ -1,10 +1,37 @@
 """The columns of a stored row, as the keys of a source name them."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from sft_assets.rows.dialects.fields import lower_keys
+from sft_assets.core.errors import RowRejected
+from sft_assets.core.notes import UNUSED_COLUMN, Note
+from sft_assets.rows.dialects.fields import from_json_or_python
 from sft_assets.rows.identity import stored_json
+
+ABSENT: Any = object()  # in place of a value, where a row has no such key
+
+
+@dataclass(frozen=True)
+class NamedColumn:
+    """A column that a key of the source names, or a value inside one, such as `meta.score`."""
+
+    key: str
+    path: tuple[str | int, ...]
+    is_guarded: bool = False  # the key asks whether a row has it
+
+    def __str__(self) -> str:
+        first, *rest = self.path
+        return str(first) + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in rest)
+
+    def value_in(self, row: dict[str, Any]) -> Any:
+        value = column_of(row, str(self.path[0]))
+        for step in self.path[1:]:
+            value = child_of(value, step)
+        return value
 
 
 def as_columns(row: Any) -> dict[str, Any]:
@@ -14,8 +41,52 @@ def as_columns(row: Any) -> dict[str, Any]:
     return {"messages" if isinstance(row, list) else "text": row}
 
 
+@lru_cache(4096)
+def plain_name(column: Any) -> str:
+    """Returns a column's name as a Jinja variable can spell it: `Tweet text` -> `tweet_text`"""
+    return re.sub(r"\W+", "_", str(column).strip().lower())
+
+
+def column_of(row: dict[str, Any], name: str) -> Any:
+    """Returns the value of the column with this name, or with one that differs in case and punctuation, or `ABSENT`."""
+    if name in row:
+        return row[name]
+    wanted = plain_name(name)
+    return next((value for column, value in row.items() if plain_name(column) == wanted), ABSENT)
+
+
+def child_of(value: Any, key: Any) -> Any:
+    """Returns what a value holds under a key or an index, or `ABSENT`. It may hold it as JSON, as a CSV's cell does."""
+    value = spelled_data(value)
+    if isinstance(value, dict):
+        return value.get(key, ABSENT)
+    if isinstance(value, list | str):
+        return value[key] if isinstance(key, int) and -len(value) <= key < len(value) else ABSENT
+    return getattr(value, key, ABSENT) if isinstance(key, str) and value is not ABSENT else ABSENT  # a date's `year`
+
+
+def spelled_data(value: Any) -> Any:
+    """Returns the object or the list that a string spells, and any other value as it is."""
+    if isinstance(value, str) and value.startswith(("{", "[")) and value.endswith(("}", "]")):
+        with suppress(RowRejected):
+            return from_json_or_python(value, "")
+    return value
+
+
+def is_null(value: Any) -> bool:
+    return value is None or value is ABSENT or (type(value) is float and value != value)  # pandas writes NaN
+
+
+def calls_unused(note: Note, columns: Sequence[NamedColumn]) -> bool:
+    """Tells whether a note says of one of these columns that it is not used."""
+    if note.topic != UNUSED_COLUMN.topic:
+        return False
+    names = plain_name(note.subject), plain_name(note.subject.partition(".")[0])
+    return any(plain_name(column.path[0]) in names for column in columns)
+
+
 def kept_values(row: Any, names: Sequence[str]) -> tuple[bytes | None, ...]:
     """Returns the value of each of these columns as JSON, or None where the row has none."""
     columns = as_columns(row)
-    values = (columns[name] if name in columns else lower_keys(columns).get(name.strip().lower()) for name in names)
-    return tuple(None if text == b"null" else text for text in map(stored_json, values))
+    values = (column_of(columns, name) for name in names)
+    return tuple(None if is_null(value) else stored_json(value) for value in values)

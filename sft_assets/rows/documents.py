@@ -4,21 +4,21 @@ from typing import Any
 
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.column_code import ColumnTemplate
 from sft_assets.rows.dialects.fields import as_text, lower_keys
 from sft_assets.rows.identity import text_id
-from sft_assets.rows.row_template import RowTemplate
 
 
 class DocumentReader:
     def __init__(self, spec: SourceSpec, column: str | None) -> None:
         self._columns = [name.lower() for name in spec.columns or [column or "text"]]
-        self._template = RowTemplate(spec.text_template, "text_template") if spec.text_template else None
+        self._template = ColumnTemplate("text_template", spec.text_template) if spec.text_template else None
 
     def read(self, row: Any) -> list[str]:
         """Returns the row's documents, one for each column. Any of them may be empty."""
         if isinstance(row, dict):
             if self._template:
-                return [self._template.render({key: value for key, value in row.items() if value is not None})]
+                return [self._template.render(row)]
             return [_cell(row, column) for column in self._columns]
         if isinstance(row, str | None):
             return [row or ""]

@@ -1,18 +1,27 @@
 """Stored rows to what they say, with no tokenizer. Tokenizing and curating both read a source through this."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, as_rejection
-from sft_assets.core.notes import UNUSED_COLUMN, Note
 from sft_assets.kinds.base import RowKind
+from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.columns import kept_values
+from sft_assets.rows.columns import as_columns, kept_values
 from sft_assets.rows.identity import NO_ID
+from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import Blank
+
+
+class Step(msgspec.Struct, frozen=True):
+    """One rule's look at a row."""
+
+    rule: Rule
+    before: Any  # the row's columns, or its content
+    outcome: Outcome | None  # None if the rule left it alone
 
 
 class Said(msgspec.Struct):
@@ -22,6 +31,7 @@ class Said(msgspec.Struct):
     row_id: int = NO_ID
     prompt_hash: int = 0
     kept: tuple[bytes | None, ...] = ()  # beside `keep_columns`
+    steps: Sequence[Step] = ()
 
 
 class Lost(msgspec.Struct):
@@ -29,45 +39,56 @@ class Lost(msgspec.Struct):
 
     rejection: RowRejected
     row_id: int = NO_ID
+    steps: Sequence[Step] = ()
+
+    @property
+    def filter(self) -> str | None:
+        """The name of the rule that left the row out, if one did."""
+        return self.steps[-1].rule.names[0] if self.rejection.reason == "filtered" else None
 
 
-def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Any]]:
-    """Yields the number and the edited content of each of a unit's rows that can be read and that no rule leaves out.
+def read_said(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Said]]:
+    """Yields each of a unit's rows that can be read, that no rule leaves out and that has something to train.
 
-    Numbers start at 1, as in the unit's shard. A row of which `transform` makes several comes once for each.
+    Its number starts at 1, as in the unit's shard. A row of which `transform` makes several comes once for each, and
+    since only their ids tell those apart, only such a source's rows are given ids here.
     """
-    read = SourceReader(kind, spec, shape, identify=False).read
+    read = SourceReader(kind, spec, shape, identify=bool(spec.transform)).read
     for number, item in enumerate(items, 1):
         if item is not Blank:
             for result in read(item):
-                if type(result) is Said:
-                    yield number, result.content
+                if type(result) is Said and kind.has_something_to_train(result.content):
+                    yield number, result
+
+
+def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Any]]:
+    """Yields the number and the edited content of the rows that `read_said` does."""
+    return ((number, said.content) for number, said in read_said(items, kind, spec, shape))
 
 
 class SourceReader:
-    """Reads one source's stored rows. Without `identify` it takes nothing of a row but its content."""
+    """Reads one source's stored rows, and applies its rules. Without `identify` it hashes nothing."""
 
     def __init__(self, kind: RowKind, spec: SourceSpec, shape: Shape, identify: bool = True) -> None:
         self._kind = kind
         self._rows = kind.reader(spec, shape)
         self._identify = identify
         self._keep_columns = spec.keep_columns
-        self._used_columns = {name.strip().lower() for name in spec.keep_columns}
+        self._row_steps = RowSteps(spec)
+        self._content_rules = kind.content_rules(spec)
+        self.has_rules = bool(spec.rule_keys)
+        self.columns = self._row_steps.columns
 
     def read(self, item: Any) -> list[Said | Lost]:
-        """Returns what becomes of one of a unit's items, which is not `Blank`."""
+        """Returns what becomes of an item of a unit that is not `Blank`: one result, unless `transform` makes more."""
         if isinstance(item, RowRejected):
             return [Lost(item)]
         try:
-            return [self._said(item)]
+            return self._read_by_rules(item) if self.has_rules else [self._said(item, item)]
         except ROW_ERRORS as error:
             return [Lost(as_rejection(error))]
 
-    def answers(self, note: Note) -> bool:
-        """Tells whether a note calls a column unused that one of the source's keys uses."""
-        return note.topic == UNUSED_COLUMN.topic and note.subject.partition(".")[0] in self._used_columns
-
-    def _said(self, row: Any) -> Said:
+    def _said(self, row: Any, columns: Any) -> Said:
         content = self._rows.read(row)
         if not self._identify:
             return Said(content)
@@ -75,5 +96,41 @@ class SourceReader:
         if self._kind.has_prompts:
             said.prompt_hash = self._kind.prompt_hash(content)
         if self._keep_columns:
-            said.kept = kept_values(row, self._keep_columns)
+            said.kept = kept_values(columns, self._keep_columns)
         return said
+
+    def _read_by_rules(self, row: Any) -> list[Said | Lost]:
+        transform = self._row_steps.transform
+        if transform is None:
+            return [self._follow_rules(row, [])]
+        steps: list[Step] = []
+        try:
+            rows = _apply([transform], as_columns(row), steps)
+        except RowRejected as rejection:
+            return [Lost(as_rejection(rejection), steps=steps)]
+        return [self._follow_rules(own, steps.copy()) for own in rows]
+
+    def _follow_rules(self, row: Any, steps: list[Step]) -> Said | Lost:
+        row_id = NO_ID
+        try:
+            columns = as_columns(row)
+            ruled = _apply(self._row_steps.rules, columns, steps)
+            said = self._said(row if ruled is columns else ruled, columns)
+            row_id = said.row_id
+            said.content = _apply(self._content_rules, said.content, steps)
+        except ROW_ERRORS as error:
+            return Lost(as_rejection(error), row_id, steps)
+        said.steps = steps
+        return said
+
+
+def _apply(rules: list[Rule], value: Any, steps: list[Step]) -> Any:
+    """Returns a value after the rules, and adds a step for each. Raises `RowRejected` if one leaves it out."""
+    for rule in rules:
+        outcome = rule.apply(value)
+        steps.append(Step(rule, value, outcome))
+        if outcome is not None:
+            if outcome.left_out:
+                raise RowRejected("filtered", outcome.left_out)
+            value = outcome.value
+    return value

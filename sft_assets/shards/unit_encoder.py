@@ -3,22 +3,24 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sft_assets.core.drops import REASONS, Drop, drops_to_arrow
-from sft_assets.core.encoded_rows import EncodedRows
-from sft_assets.core.errors import RowRejected, UserError
+from sft_assets.core.drops import drops_to_arrow
+from sft_assets.core.errors import UserError
 from sft_assets.core.examples import Example
-from sft_assets.core.notes import Finding, Note, merge_findings
+from sft_assets.core.notes import Note, merge_findings
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, trained_counts
 from sft_assets.kinds.base import RowKind
 from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.columns import calls_unused
+from sft_assets.rows.rules.base import RuleFailed
+from sft_assets.shards.collected import Collected
 from sft_assets.shards.shard import TokenShard, content_hash
 from sft_assets.shards.source_reader import Lost, Said, SourceReader
 from sft_assets.shards.tally import Tally, length_histogram
@@ -36,32 +38,6 @@ class EncodedUnit:
     span: int  # the row numbers that the unit covers, blank lines included
     tally: Tally
     mismatch: str | None = None  # what the audit found, if it caught an engine and the unit was done again
-
-
-@dataclass
-class _Collected:
-    """What a unit's batches have given so far."""
-
-    span: int = 0
-    read: int = 0
-    batches: list[EncodedRows] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)  # [examples]
-    row_ids: list[int] = field(default_factory=list)  # [examples]
-    prompt_hashes: list[int] = field(default_factory=list)  # [examples], if the kind has prompts
-    kept: list[tuple[bytes | None, ...]] = field(default_factory=list)  # [examples], if the source keeps columns
-    drops: list[tuple[Drop, int]] = field(default_factory=list)  # each with its row's id
-    notes: Counter[Note] = field(default_factory=Counter)
-    first_noted: dict[Note, int] = field(default_factory=dict)
-
-    def note(self, row: int, notes: Iterable[Note]) -> None:
-        for note in notes:
-            self.notes[note] += 1
-            self.first_noted.setdefault(note, row)
-
-    def drop(self, row: int, row_id: int, rejection: RowRejected) -> None:
-        self.drops.append((Drop(row, rejection.reason, rejection.detail), row_id))
-        if note := REASONS[rejection.reason].note:
-            self.note(row, [note])
 
 
 class UnitEncoder:
@@ -90,38 +66,27 @@ class UnitEncoder:
 
     def _encode(self, items: Iterable[Any], size: int, file_notes: Iterable[Note]) -> EncodedUnit:
         started = time.perf_counter()
-        items, unit = iter(items), _Collected()
+        items, unit = iter(items), Collected()
         unit.note(0, file_notes)
         while batch := list(islice(items, _BATCH_ROWS)):
             self._add_batch(batch, unit)
-        unit.drops.sort(key=lambda pair: pair[0].row)
         shard = self._shard(unit)
         return EncodedUnit(shard, unit.span, self._tally(unit, shard, size, time.perf_counter() - started))
 
-    def _add_batch(self, items: list[Any], unit: _Collected) -> None:
-        """Reads each row and gives it its id, and then encodes all that could be read."""
-        read = self._reader.read
-        numbers: list[int] = []
-        said: list[Said] = []
-        for number, item in enumerate(items, unit.span + 1):
-            if item is Blank:
-                continue
-            unit.read += 1
-            for result in read(item):
-                if isinstance(result, Lost):
-                    unit.drop(number, result.row_id, result.rejection)
-                    continue
-                if type(item) is NullsDropped:
-                    unit.note(number, [NULLS_DROPPED])
-                numbers.append(number)
-                said.append(result)
-        unit.span += len(items)
-
+    def _add_batch(self, items: list[Any], unit: Collected) -> None:
+        """Reads each row, encodes all that could be read, and accounts for the rest."""
+        losses: dict[int, list[Lost]] = {}
+        numbers, said = self._read_batch(items, unit, losses)
         encoded = self._rows.encode([result.content for result in said])
         for index, rejection in encoded.rejected.items():
-            unit.drop(numbers[index], said[index].row_id, rejection)
+            losses.setdefault(numbers[index], []).append(Lost(rejection, said[index].row_id))
+        rows = [numbers[index] for index in encoded.rows]
+        with_examples = set(rows) if losses else set()
+        for number in sorted(losses):
+            unit.lose(number, losses[number], number in with_examples)
+
         unit.batches.append(encoded)
-        unit.rows += [numbers[index] for index in encoded.rows]
+        unit.rows += rows
         unit.row_ids += [said[index].row_id for index in encoded.rows]
         if self._kind.has_prompts:
             unit.prompt_hashes += [said[index].prompt_hash for index in encoded.rows]
@@ -130,7 +95,34 @@ class UnitEncoder:
         for index in sorted(encoded.notes):
             unit.note(numbers[index], encoded.notes[index])
 
-    def _shard(self, unit: _Collected) -> TokenShard:
+    def _read_batch(
+        self, items: list[Any], unit: Collected, losses: dict[int, list[Lost]]
+    ) -> tuple[list[int], list[Said]]:
+        """Returns what the rows say, and beside that the number of each one's row. Adds to `losses`."""
+        read, has_rules = self._reader.read, self._reader.has_rules
+        numbers, said = [], []
+        for number, item in enumerate(items, unit.span + 1):
+            if item is Blank:
+                continue
+            unit.read += 1
+            try:
+                results = read(item)
+            except RuleFailed as failure:
+                raise RuleFailed(failure.problem, number) from None
+            if has_rules:
+                unit.count_rules(number, results)
+            for result in results:
+                if isinstance(result, Lost):
+                    losses.setdefault(number, []).append(result)
+                    continue
+                if type(item) is NullsDropped:
+                    unit.note(number, [NULLS_DROPPED])
+                numbers.append(number)
+                said.append(result)
+        unit.span += len(items)
+        return numbers, said
+
+    def _shard(self, unit: Collected) -> TokenShard:
         ids = Ragged.concatenate([batch.ids for batch in unit.batches], self._dtype)
         return TokenShard(
             ids=ids,
@@ -145,12 +137,12 @@ class UnitEncoder:
             kept_columns=_kept_columns(self._keep_columns, unit.kept) if self._keep_columns else None,
         )
 
-    def _tally(self, unit: _Collected, shard: TokenShard, size: int, seconds: float) -> Tally:
+    def _tally(self, unit: Collected, shard: TokenShard, size: int, seconds: float) -> Tally:
         drops = [drop for drop, _ in unit.drops]
         tokens = trained = len(shard.ids.values)
         if self._kind.has_mask:
             trained = int(trained_counts(self._kind.with_default_mask(shard.segments)).sum())
-        findings = (Finding(note, count, row=unit.first_noted[note]) for note, count in unit.notes.items())
+        findings = (own for own in unit.findings() if not calls_unused(own.note, self._reader.columns))
         return Tally(
             read=unit.read,
             examples=len(shard.ids),
@@ -158,7 +150,7 @@ class UnitEncoder:
             trained=trained,
             rejected=dict(Counter(drop.reason for drop in drops)),
             first_rejections={drop.reason: drop for drop in reversed(drops)},
-            findings=merge_findings(finding for finding in findings if not self._reader.answers(finding.note)),
+            findings=merge_findings(findings),
             lengths=length_histogram(shard.ids.lengths),
             engines={self._text.engine_name: 1},
             bytes=size,

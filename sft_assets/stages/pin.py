@@ -48,13 +48,14 @@ def pin(partition: Partition, store: Store, *, ask_hub: bool = True, read: bool 
     Without `read`, no file is hashed, so a touched one counts as changed.
     """
     try:
-        raw = _pin(partition, store, ask_hub, read)
+        spec = partition.spec.with_code_pinned()
+        raw = _pin(partition, spec, store, ask_hub, read)
     except UserError as error:
         fail_without_secrets(f"{partition.key}: {error}")
     except OSError as error:
         what = error.filename or "its files"
         fail_without_secrets(f"{partition.key}: can't read {what}: {error.strerror or error}")
-    return PinnedSource(raw, partition.spec, kind_of(raw.shape))
+    return PinnedSource(raw, spec, kind_of(raw.shape))
 
 
 def save_pins(pinned: Pinned, store: Store) -> None:
@@ -87,8 +88,8 @@ def _noted(listing: Listing, partition: Partition) -> Listing:
     return replace(listing, findings=[*listing.findings, *findings_of(listing, partition.spec)])
 
 
-def _pin(partition: Partition, store: Store, ask_hub: bool, read: bool) -> RawSource:
-    key, spec = partition.key, partition.spec
+def _pin(partition: Partition, spec: SourceSpec, store: Store, ask_hub: bool, read: bool) -> RawSource:
+    key = partition.key
     settings = _settings_fingerprint(spec)
     stored = load_record(store.root.raw(key), RawSource)
     known = stored.listing if stored else None
@@ -104,7 +105,7 @@ def _pin(partition: Partition, store: Store, ask_hub: bool, read: bool) -> RawSo
 
 
 def _settings_fingerprint(spec: SourceSpec) -> str:
-    keys = spec.non_default(exclude=("checks", "subsets"))
+    keys = spec.non_default(exclude=("checks", "subsets")) | spec.transform_identity
     if spec.path:
         keys["path"] = public_url(spec.path)
     # A file key overrides a dataset's card even when it is set to its default.

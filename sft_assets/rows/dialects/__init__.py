@@ -79,14 +79,14 @@ def to_conversation(row: Any, options: ChatOptions) -> Conversation:
         conversation = dialect.read(row, options)
     except (AttributeError, LookupError) as error:  # so that one odd row can't stop a build
         raise RowRejected("unknown_shape", f"it looks like `{name}`, but can't be read so: {error!r:.100}") from None
-    _require_prompt(conversation.messages)
+    require_prompt(conversation.messages)
     notes += doubts_about(conversation)
     if notes:
         conversation = replace(conversation, notes=conversation.notes + notes)
     return with_unused(conversation, row, _bookkeeping(dialect.bookkeeping, options.role_field), options)
 
 
-def _require_prompt(turns: list[Message]) -> None:
+def require_prompt(turns: list[Message]) -> None:
     """Rejects answers that have nothing before them. A greeting that opens a longer conversation is no fault."""
     if not turns or turns[0].role != "assistant":
         return

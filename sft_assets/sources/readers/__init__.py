@@ -46,7 +46,7 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
             elif kind is None and stream.head.lstrip()[:1] not in (b"{", b"[", b""):
                 raise UserError(f"{file}: can't tell its format. Set `format` to json, parquet, arrow, csv or text.")
             elif kind == "jsonl" or (spec.field is None and json_lines.is_json_lines(stream.head, file.name)):
-                if event_log.is_event_log(stream.head, spec):
+                if event_log.is_event_log(stream.head, spec.with_templates_as_columns()):
                     yield event_log.event_log_unit(file, stream)
                 else:
                     yield from json_lines.jsonl_units(file, stream, unit_bytes)

@@ -1,0 +1,136 @@
+"""Jinja over the columns of a row, which a source's templates and its `where` share.
+
+A value that is null is the same as one that is missing, since Parquet can't tell them apart.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.visitor import NodeTransformer
+
+from sft_assets.core.errors import UserError
+from sft_assets.core.sandbox import Sandbox, render_bounded
+from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null
+
+_GUARDS = ("defined", "undefined", "none", "default", "d")  # the tests and filters that ask for a missing value
+
+
+class ColumnSandbox(Sandbox):
+    """The sandbox in which `a.b` is what the data holds, and nothing is random."""
+
+    def __init__(self, key: str, undefined: type[jinja2.Undefined]) -> None:
+        super().__init__(undefined=undefined, keep_trailing_newline=True)
+        self.place = f"`{key}`"
+        del self.globals["lipsum"], self.filters["random"]
+        self.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if not isinstance(obj, dict | list | str) or isinstance(argument, slice):
+            return super().getitem(obj, argument)
+        value = child_of(obj, argument)
+        return self.undefined(name=str(argument)) if is_null(value) else value
+
+
+class ColumnCode:
+    """A template, compiled from the tree that the recipe's `key` gave, and the columns that it names."""
+
+    def __init__(self, key: str, tree: nodes.Template, sandbox: ColumnSandbox) -> None:
+        self._complaint = f"`{key}` failed"
+        tree = _FieldsAsItems().visit(tree).set_environment(sandbox)
+        self._variables = sorted({name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"})
+        undeclared = meta.find_undeclared_variables(tree)
+        guards = (node for node in tree.find_all((nodes.Test, nodes.Filter)) if node.name in _GUARDS)
+        guarded = {path for guard in guards for path in _paths(guard)}
+        paths = dict.fromkeys(path for path in _paths(tree) if path[0] in undeclared)
+        self.columns = [NamedColumn(key, path, _is_within(path, guarded)) for path in paths]
+        self._template = sandbox.from_string(tree)
+
+    def render(self, row: dict[str, Any]) -> str:
+        """Returns what the template writes for a row. The row's values are data, and are never compiled."""
+        values = {name: value for name in self._variables if not is_null(value := column_of(row, name))}
+        return render_bounded(self._template, values, self._complaint)
+
+
+class ColumnTemplate:
+    """One of a source's templates. A row that lacks a value which it writes is rejected."""
+
+    def __init__(self, key: str, source: str) -> None:
+        sandbox = ColumnSandbox(key, _Unwritable)
+        try:
+            code = ColumnCode(key, sandbox.parse(source), sandbox)
+        except (jinja2.TemplateSyntaxError, RecursionError) as error:
+            raise syntax_error(key, error) from None
+        self.columns, self.render = code.columns, code.render
+
+
+def syntax_error(key: str, error: Exception) -> UserError:
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        return UserError(f"{key}, line {error.lineno}: {error.message}")
+    return UserError(f"{key} is nested too deeply.")
+
+
+class _Unwritable(jinja2.StrictUndefined):
+    """A missing value, which a template may test and not write."""
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return other is None or isinstance(other, jinja2.Undefined)
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return not self == other
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, key: Any) -> Any:
+        return self
+
+
+class _FieldsAsItems(NodeTransformer):
+    """Rewrites `a.b` as `a["b"]` unless it is called, so that a field named `items` or `title` is no method."""
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        method = node.node
+        self.generic_visit(node)
+        if isinstance(method, nodes.Getattr):
+            node.node = method
+        return node
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        if node.attr.startswith("__") and node.attr.endswith("__"):
+            raise jinja2.TemplateSyntaxError(f"`{node.attr}` is outside the sandbox", node.lineno)
+        node.node = self.visit(node.node)
+        return nodes.Getitem(node.node, nodes.Const(node.attr), "load", lineno=node.lineno)
+
+
+_Path = tuple[str | int, ...]
+
+
+def _paths(node: nodes.Node) -> Iterator[_Path]:
+    """Yields the longest paths that a tree spells out, such as ("messages", -1, "role")."""
+    if path := _path(node):
+        yield path
+    else:
+        for child in node.iter_child_nodes():
+            yield from _paths(child)
+
+
+def _path(node: nodes.Node) -> _Path:
+    match node:
+        case nodes.Name(name=name, ctx="load"):
+            return (name,)
+        case nodes.Getitem(node=owner, arg=nodes.Const(value=str() | int() as step)) if start := _path(owner):
+            return (*start, step)
+        case nodes.Getitem(node=owner, arg=nodes.Neg(node=nodes.Const(value=int() as step))) if start := _path(owner):
+            return (*start, -step)
+    return ()
+
+
+def _is_within(path: _Path, others: set[_Path]) -> bool:
+    return any(path[:length] in others for length in range(1, len(path) + 1))

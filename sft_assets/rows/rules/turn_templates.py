@@ -1,0 +1,26 @@
+"""`prompt_template` and `completion_template`: a prompt or a completion that is made of several columns."""
+
+from typing import Any
+
+from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.column_code import ColumnTemplate
+from sft_assets.rows.columns import plain_name
+from sft_assets.rows.rules.base import Outcome, Rule
+
+
+class TurnTemplates(Rule):
+    """Puts what each template writes in a column named for its key, in place of the columns that it reads.
+
+    Those go, so that one named `system` or `history` is not read a second time as a turn.
+    """
+
+    def __init__(self, spec: SourceSpec) -> None:
+        sources = {"prompt_template": spec.prompt_template, "completion_template": spec.completion_template}
+        self._templates = {key: ColumnTemplate(key, source) for key, source in sources.items() if source}
+        self.columns = [column for template in self._templates.values() for column in template.columns]
+        still_read = {plain_name(name) for name in (spec.prompt, spec.completion, spec.label) if name}
+        self._replaced = {plain_name(column.path[0]) for column in self.columns} - still_read
+
+    def apply(self, value: dict[str, Any]) -> Outcome:
+        row = {column: cell for column, cell in value.items() if plain_name(column) not in self._replaced}
+        return Outcome(row | {key: template.render(value) for key, template in self._templates.items()})

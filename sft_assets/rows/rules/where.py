@@ -1,0 +1,126 @@
+"""`where`: an expression over a row's columns, which gives one answer from any format of file."""
+
+from contextvars import ContextVar
+from functools import reduce
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.parser import Parser
+from jinja2.visitor import NodeTransformer
+
+from sft_assets.core.errors import UserError
+from sft_assets.core.notes import Note
+from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.column_code import ColumnCode, ColumnSandbox, syntax_error
+from sft_assets.rows.columns import is_null
+from sft_assets.rows.rules.base import Outcome, Rule
+from sft_assets.rows.rules.comparing import as_number, compare, is_true
+
+NO_VALUE = Note(
+    "no_value",
+    "`where` found no value for {subject}, and took it as null",
+    "ignore_fields",
+    "If that is as it should be, set `ignore_fields: [{subject}]`.",
+)
+_MOST_VALUES_SHOWN = 4
+_missed: ContextVar[list[str]] = ContextVar("missed")  # the names that the row in hand has no value for
+
+
+class Where(Rule):
+    names = ("where",)
+
+    def __init__(self, spec: SourceSpec) -> None:
+        sandbox = ColumnSandbox("where", _Null)
+        sandbox.globals = {"range": sandbox.globals["range"]}
+        sandbox.filters |= {"_compare": compare, "_is_true": is_true, "_as_number": as_number}
+        try:
+            test = _filtered("_is_true", _ByValue().visit(_parse(str(spec.where), sandbox)))
+            tree = nodes.Template([nodes.If(test, [nodes.Output([nodes.TemplateData("1")])], [], [])])
+            self._code = ColumnCode("where", tree.set_lineno(1), sandbox)  # type: ignore[arg-type]
+        except (jinja2.TemplateSyntaxError, RecursionError) as error:
+            raise syntax_error("where", error) from None
+        self.columns = self._code.columns
+        self._guarded = {str(step) for column in self.columns if column.is_guarded for step in column.path}
+
+    def apply(self, value: dict[str, Any]) -> Outcome | None:
+        missed: list[str] = []
+        _missed.set(missed)
+        is_kept = self._code.render(value)
+        if is_kept and not missed:
+            return None
+        notes = tuple(NO_VALUE.about(name) for name in dict.fromkeys(missed) if name not in self._guarded)
+        return Outcome(value, left_out="" if is_kept else self._why(value), notes=notes)
+
+    def _why(self, row: dict[str, Any]) -> str:
+        values = [(column, column.value_in(row)) for column in self.columns[:_MOST_VALUES_SHOWN]]
+        shown = ", ".join(f"{column} is {_short(value)}" for column, value in values)
+        return f"`where` is false: {shown}" if shown else "`where` is false"
+
+
+def _short(value: Any) -> str:
+    if is_null(value):
+        return "null"
+    if isinstance(value, dict | list):
+        return f"{'an object' if isinstance(value, dict) else 'a list'} of {len(value):,}"
+    return repr(value[:40] + "…" * (len(value) > 40)) if isinstance(value, str) else f"{value!s:.40}"
+
+
+def _parse(source: str, sandbox: ColumnSandbox) -> nodes.Expr:
+    if source.lstrip().startswith(("{{", "{%")):
+        raise UserError("`where` is an expression, and not a template: leave out the braces round it.")
+    parser = Parser(sandbox, source, state="variable")
+    expression = parser.parse_expression()
+    if not parser.stream.eos:
+        token = parser.stream.current
+        parser.fail(f"unexpected `{token.value}`. Compare with `==`, and join with `and`, `or` and `not`.")
+    return expression
+
+
+def _filtered(name: str, value: nodes.Expr, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(value, name, list(arguments), [], None, None)
+
+
+class _ByValue(NodeTransformer):
+    """Rewrites comparisons, conditions and arithmetic so that they go through `comparing`."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.Compare):
+            lefts = [node.expr, *(operand.expr for operand in node.ops)]
+            pairs = zip(lefts, node.ops, strict=False)
+            tests: list[nodes.Expr] = [
+                _filtered("_compare", left, nodes.Const(own.op), own.expr) for left, own in pairs
+            ]
+            return reduce(nodes.And, tests)
+        if isinstance(node, nodes.And | nodes.Or):
+            # As Python's: `(score or 0) > 3` gets one of the two values.
+            first, second = (node.left, node.right) if isinstance(node, nodes.Or) else (node.right, node.left)
+            return nodes.CondExpr(_filtered("_is_true", node.left), first, second) if _is_plain(node.left) else node
+        if isinstance(node, nodes.Not):
+            node.node = _filtered("_is_true", node.node)
+        elif isinstance(node, nodes.CondExpr):
+            node.test = _filtered("_is_true", node.test)
+        elif isinstance(node, nodes.BinExpr):
+            node.left, node.right = _filtered("_as_number", node.left), _filtered("_as_number", node.right)
+        return node
+
+
+def _is_plain(node: nodes.Node) -> bool:
+    """Tells whether an expression may give a row's own value, which may be the text "false"."""
+    return isinstance(node, nodes.Name | nodes.Getattr | nodes.Getitem | nodes.CondExpr)
+
+
+class _Null(jinja2.ChainableUndefined):
+    """A missing value. As in SQL, whatever is worked out from it is missing too."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self._undefined_name:
+            _missed.get([]).append(self._undefined_name)
+
+    def _itself(self, *args: Any, **kwargs: Any) -> Any:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __call__ = _itself
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = _itself
