@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import unused_columns, warnings_of
+from sft_assets.core.notes import RuleCount, rule_counts, unused_columns, warnings_of
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.inputs import idle_dataset_keys, resolve_rules
 from sft_assets.pipeline.location import store_for
@@ -15,6 +15,7 @@ from sft_assets.recipe.partitions import match_keys
 from sft_assets.recipe.selection import Target, select_all
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
+from sft_assets.store.distrust import distrusts, engines_of
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.tokenizer.loading import load_tokenizer
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -22,6 +23,7 @@ from sft_assets.views import console
 from sft_assets.views.charts import abbreviate
 from sft_assets.views.console import say
 from sft_assets.views.estimate import DatasetEstimate, SourceEstimate, estimate_dataset, estimate_source
+from sft_assets.views.rule_examples import RuleExample, rule_examples
 
 _MOST_SEGMENTS = 24
 
@@ -32,7 +34,8 @@ def show_preview(path: Path, sources: list[str], examples: int) -> None:
     selection, store = select_all(recipe), store_for(recipe)
     keys = match_keys(sources or ["*"], selection.partitions, "--source")
     is_frozen = stored_tokenizer(recipe.tokenizer, store)
-    encoder = TextEncoder(FrozenTokenizer.load(store.root.tokenizer) if is_frozen else load_tokenizer(recipe.tokenizer))
+    tokenizer = FrozenTokenizer.load(store.root.tokenizer) if is_frozen else load_tokenizer(recipe.tokenizer)
+    encoder = TextEncoder(tokenizer, engines_of(distrusts(store), tokenizer.info.vocabulary_fingerprint))
     info = encoder.info
     say(f"{info.name}: {info.vocab_size:,} tokens, encoded by {encoder.engine_name}. + marks what is trained.")
     for warning in info.warnings:
@@ -42,8 +45,9 @@ def show_preview(path: Path, sources: list[str], examples: int) -> None:
     for key in keys:
         try:
             source = pin(selection.partitions[key], store, read=False)
+            ruled = rule_examples(source.raw, source.spec, source.kind)
             estimates[key] = estimate_source(source.raw, source.spec, encoder, examples)
-            _show_source(key, estimates[key])
+            _show_source(key, estimates[key], ruled)
         except UserError as error:
             problems.append(str(error))
     for name, target in selection.targets.items():
@@ -57,7 +61,7 @@ def show_preview(path: Path, sources: list[str], examples: int) -> None:
         raise UserError("\n".join(problems))
 
 
-def _show_source(key: str, source: SourceEstimate) -> None:
+def _show_source(key: str, source: SourceEstimate, ruled: dict[str, list[RuleExample]]) -> None:
     raw, tally = source.raw, source.tally
     files = len(raw.listing.files)
     say(f"\n{key}", "bold")
@@ -72,7 +76,11 @@ def _show_source(key: str, source: SourceEstimate) -> None:
         ratio = f"mask ratio {tally.mask_ratio:.3f}; " if kind_of(raw.shape).has_mask else ""
         extent += f": {ratio}length median {median:,.0f}, 95% within {high:,.0f}, longest {source.lengths.max():,}"
     say(extent)
+    for rule in rule_counts(source.findings):
+        _show_rule(rule, ruled.get(rule.rule, []))
     for reason, count in tally.rejected.items():
+        if reason == "filtered":
+            continue
         first = tally.first_rejections[reason]
         example = f"{first.file}, row {first.row}: {first.detail}"
         say(f"rejected: {count:,} {reason} ({count / tally.read:.1%}), such as {example}", "yellow")
@@ -85,6 +93,16 @@ def _show_source(key: str, source: SourceEstimate) -> None:
         console.show_segments(shown[:_MOST_SEGMENTS])
         if len(shown) > _MOST_SEGMENTS:
             say(f"  and {len(shown) - _MOST_SEGMENTS} more segments", "dim")
+
+
+def _show_rule(count: RuleCount, examples: list[RuleExample]) -> None:
+    say(str(count))
+    for example in examples if count.filtered or count.edited else ():
+        say(f"  {example.file}, row {example.row}: {example.why or 'before and after'}", "dim")
+        for line in example.before:
+            say(f"    - {line}", "red")
+        for line in example.after:
+            say(f"    + {line}", "green")
 
 
 def _show_idle_keys(target: Target, tokenizer: TokenizerInfo, estimates: dict[str, SourceEstimate]) -> None:

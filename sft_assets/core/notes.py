@@ -55,6 +55,12 @@ CONTROL_TEXT = Note(
     "special_tokens_in_text",
     "`special_tokens_in_text: parse` makes it that token.",
 )
+DISTRUSTED_ENGINE = Note(
+    "distrusted_engine",
+    "the engine {subject} failed an audit with this tokenizer, so these tokens were made without it",
+    advice="No key settles it. Copies of datasets that were built before it was caught may hold wrong tokens.",
+    unit="source",
+)
 # Most files have some, so these are listed and not warned of.
 UNUSED_COLUMN = Note("unused_column", "the column {subject} is not used")
 # Not a warning either. It lifts the upper limit of the mask ratio, which is there to catch prompts that are trained.
@@ -139,13 +145,13 @@ def warnings_of(source: str, findings: Iterable[Finding]) -> list[ReportedWarnin
 
 
 def warnings_of_sources(findings: Mapping[str, Iterable[Finding]]) -> list[ReportedWarning]:
-    """Returns the warnings of several sources. One that a key of the tokenizer settles is given once for them all."""
+    """Returns the warnings of several sources. One that concerns the tokenizer is given once for them all."""
     of_tokenizer: dict[Note, dict[str, Finding]] = {}
     warnings = []
     for source, found in findings.items():
         own = []
         for finding in found:
-            if (finding.note.key or "").startswith("tokenizer."):
+            if (finding.note.key or "").startswith("tokenizer.") or finding.note.topic == DISTRUSTED_ENGINE.topic:
                 of_tokenizer.setdefault(finding.note, {})[source] = finding
             else:
                 own.append(finding)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+import msgspec
+
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.identity import canonical_json
 
@@ -12,12 +14,13 @@ TextRole = Literal["system", "tools", "user", "assistant", "reasoning", "tool_ca
 RoleText = tuple[TextRole, str]
 
 _TOOL_LISTS = ("tools", "xml_tools", "python_tools")  # among a row's template arguments
+_as_json = msgspec.json.Encoder(enc_hook=str).encode
 _RESULT_TAG = re.compile(r"</?tool_response>")
 
 
 def conversation_texts(conversation: Conversation) -> list[RoleText]:
     """Returns all that a conversation says, in order. None of the texts is empty."""
-    texts: list[RoleText] = [("tools", canonical_json(tool).decode()) for tool in conversation.tools]
+    texts: list[RoleText] = [("tools", _as_json(tool).decode()) for tool in conversation.tools]
     if conversation.template_args:
         texts += _argument_texts(conversation)
     for message in conversation.messages:
@@ -56,7 +59,7 @@ def _argument_texts(conversation: Conversation) -> Iterator[RoleText]:
         if key == "custom_instructions" and isinstance(value, str):
             yield "system", value
         elif key in _TOOL_LISTS and value:
-            yield "tools", canonical_json(value).decode()
+            yield "tools", _as_json(value).decode()
         elif key == "documents" and isinstance(value, list):
             for document in value:
                 fields = document.values() if isinstance(document, dict) else [document]

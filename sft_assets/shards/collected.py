@@ -29,6 +29,7 @@ class Collected:
     row_ids: list[int] = field(default_factory=list)  # [examples]
     prompt_hashes: list[int] = field(default_factory=list)  # [examples], if the kind has prompts
     kept: list[tuple[bytes | None, ...]] = field(default_factory=list)  # [examples], if the source keeps columns
+    parts: list[int] = field(default_factory=list)  # [examples], if the source has a `transform`
     drops: list[tuple[Drop, int]] = field(default_factory=list)  # in order, each with its row's id
     _notes: dict[Note, list[int]] = field(default_factory=dict)  # how many rows, the first of them and the last
     _seen: Counter[Rule] = field(default_factory=Counter)

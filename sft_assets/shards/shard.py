@@ -31,6 +31,7 @@ class TokenShard:
     columns: pa.StructArray | None = None  # [examples]: what they carry besides tokens, if anything
     prompt_hashes: np.ndarray | None = None  # [examples]: of the first thing that each one's row asks
     kept_columns: pa.StructArray | None = None  # [examples]: the source's `keep_columns`, each value as JSON
+    parts: np.ndarray | None = None  # [examples]: which of the rows that `transform` made of its row, if there is one
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -46,6 +47,7 @@ class TokenShard:
             "columns": self.columns,
             "prompt_hashes": self.prompt_hashes,
             "kept_columns": self.kept_columns,
+            "parts": self.parts,
         }
         lists = {
             name: pa.LargeListArray.from_arrays([0, len(array)], array)
@@ -80,6 +82,7 @@ class TokenShard:
             columns=record["columns"].values if "columns" in names else None,
             prompt_hashes=array("prompt_hashes") if "prompt_hashes" in names else None,
             kept_columns=record["kept_columns"].values if "kept_columns" in names else None,
+            parts=array("parts") if "parts" in names else None,
         )
 
 

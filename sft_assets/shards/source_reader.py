@@ -15,6 +15,8 @@ from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import Blank
 
+NO_PART = 2**32 - 1
+
 
 class Step(msgspec.Struct, frozen=True):
     """One rule's look at a row."""
@@ -32,6 +34,7 @@ class Said(msgspec.Struct):
     prompt_hash: int = 0
     kept: tuple[bytes | None, ...] = ()  # beside `keep_columns`
     steps: Sequence[Step] = ()
+    part: int = NO_PART  # its place among those that `read_contents` yields for one stored row
 
 
 class Lost(msgspec.Struct):
@@ -47,23 +50,18 @@ class Lost(msgspec.Struct):
         return self.steps[-1].rule.names[0] if self.rejection.reason == "filtered" else None
 
 
-def read_said(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Said]]:
-    """Yields each of a unit's rows that can be read, that no rule leaves out and that has something to train.
+def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Any]]:
+    """Yields the number and the edited content of each of a unit's rows that no rule and not every tokenizer rejects.
 
-    Its number starts at 1, as in the unit's shard. A row of which `transform` makes several comes once for each, and
-    since only their ids tell those apart, only such a source's rows are given ids here.
+    Numbers start at 1, as in the unit's shard. A row of which `transform` makes several comes once for each, in the
+    order of the shard's `parts`.
     """
-    read = SourceReader(kind, spec, shape, identify=bool(spec.transform)).read
+    read = SourceReader(kind, spec, shape, identify=False).read
     for number, item in enumerate(items, 1):
         if item is not Blank:
             for result in read(item):
                 if type(result) is Said and kind.has_something_to_train(result.content):
-                    yield number, result
-
-
-def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Any]]:
-    """Yields the number and the edited content of the rows that `read_said` does."""
-    return ((number, said.content) for number, said in read_said(items, kind, spec, shape))
+                    yield number, result.content
 
 
 class SourceReader:
@@ -108,7 +106,11 @@ class SourceReader:
             rows = _apply([transform], as_columns(row), steps)
         except RowRejected as rejection:
             return [Lost(as_rejection(rejection), steps=steps)]
-        return [self._follow_rules(own, steps.copy()) for own in rows]
+        results = [self._follow_rules(own, steps.copy()) for own in rows]
+        said = [own for own in results if isinstance(own, Said) and self._kind.has_something_to_train(own.content)]
+        for part, own in enumerate(said):
+            own.part = part
+        return results
 
     def _follow_rules(self, row: Any, steps: list[Step]) -> Said | Lost:
         row_id = NO_ID

@@ -45,6 +45,7 @@ class UnitEncoder:
         self._text = text_encoder
         self._kind = kind
         self._keep_columns = spec.keep_columns
+        self._has_parts = bool(spec.transform)
         self._reader = SourceReader(kind, spec, shape)
         self._rows = kind.encoder(text_encoder, spec, shape)
         self._dtype = np.uint16 if text_encoder.info.vocab_size <= 2**16 else np.uint32
@@ -92,6 +93,8 @@ class UnitEncoder:
             unit.prompt_hashes += [said[index].prompt_hash for index in encoded.rows]
         if self._keep_columns:
             unit.kept += [said[index].kept for index in encoded.rows]
+        if self._has_parts:
+            unit.parts += [said[index].part for index in encoded.rows]
         for index in sorted(encoded.notes):
             unit.note(numbers[index], encoded.notes[index])
 
@@ -135,6 +138,7 @@ class UnitEncoder:
             columns=_join_columns([batch.columns for batch in unit.batches if batch.columns is not None]),
             prompt_hashes=np.array(unit.prompt_hashes, np.uint64) if self._kind.has_prompts else None,
             kept_columns=_kept_columns(self._keep_columns, unit.kept) if self._keep_columns else None,
+            parts=np.array(unit.parts, np.uint32) if self._has_parts else None,
         )
 
     def _tally(self, unit: Collected, shard: TokenShard, size: int, seconds: float) -> Tally:

@@ -1,5 +1,6 @@
 """Stage: pin a source's files, and find the shape of its rows."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,9 +12,10 @@ from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.detect import detect_shape
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.source import FileOptions, SourceSpec
+from sft_assets.sources.hub_commits import HubCommits
 from sft_assets.sources.listing_notes import findings_of
 from sft_assets.sources.local import list_path
-from sft_assets.sources.raw import Listing, RawSource
+from sft_assets.sources.raw import Listing, RawSource, Shape
 from sft_assets.stages.upgrade import old_source_fingerprint
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import fingerprint
@@ -41,21 +43,30 @@ class Pinned:
         return sum(source.raw.size for source in self.sources.values())
 
 
-def pin(partition: Partition, store: Store, *, ask_hub: bool = True, read: bool = True) -> PinnedSource:
+def pin(
+    partition: Partition,
+    store: Store,
+    *,
+    ask_hub: bool = True,
+    read: bool = True,
+    open_hub_files: bool = True,
+    commits: HubCommits | None = None,
+) -> PinnedSource:
     """Returns the source as it is now, reusing what the stored pin knows of files that are untouched.
 
     Without `ask_hub`, a Hub source stays at the commit that it was last pinned to.
     Without `read`, no file is hashed, so a touched one counts as changed.
+    Without `open_hub_files`, a new or changed Hub source has a guessed shape: enough to tell that it is pending.
     """
     try:
-        spec = partition.spec.with_code_pinned()
-        raw = _pin(partition, spec, store, ask_hub, read)
+        partition = dataclasses.replace(partition, spec=partition.spec.with_code_pinned())
+        raw = _pin(partition, store, ask_hub, read, open_hub_files, commits)
     except UserError as error:
         fail_without_secrets(f"{partition.key}: {error}")
     except OSError as error:
         what = error.filename or "its files"
         fail_without_secrets(f"{partition.key}: can't read {what}: {error.strerror or error}")
-    return PinnedSource(raw, spec, kind_of(raw.shape))
+    return PinnedSource(raw, partition.spec, kind_of(raw.shape))
 
 
 def save_pins(pinned: Pinned, store: Store) -> None:
@@ -66,19 +77,21 @@ def save_pins(pinned: Pinned, store: Store) -> None:
                 save_record(store.root.raw(key), record)
 
 
-def list_files(partition: Partition, known: Listing | None, store: Store, read: bool = True) -> Listing:
+def list_files(
+    partition: Partition, known: Listing | None, store: Store, read: bool = True, commits: HubCommits | None = None
+) -> Listing:
     """Lists a source's files. `known` is an earlier listing, which spares hashing them or asking for them again."""
     if not partition.spec.hub:
         return _noted(list_path(partition, known.files if known else [], store.root.own_folders(), read), partition)
 
     from huggingface_hub import constants
 
-    from sft_assets.sources.hub import list_hub, resolve_commit
+    from sft_assets.sources.hub import list_hub
 
     if known and known.commit and constants.is_offline_mode():
         commit = known.commit
     else:
-        commit = resolve_commit(partition.spec.hub, partition.spec.revision)
+        commit = (commits or HubCommits()).of(partition.spec.hub, partition.spec.revision)
     if known and known.commit == commit and not known.from_cache:
         return known
     return _noted(list_hub(partition, commit), partition)
@@ -88,8 +101,10 @@ def _noted(listing: Listing, partition: Partition) -> Listing:
     return replace(listing, findings=[*listing.findings, *findings_of(listing, partition.spec)])
 
 
-def _pin(partition: Partition, spec: SourceSpec, store: Store, ask_hub: bool, read: bool) -> RawSource:
-    key = partition.key
+def _pin(
+    partition: Partition, store: Store, ask_hub: bool, read: bool, open_hub_files: bool, commits: HubCommits | None
+) -> RawSource:
+    key, spec = partition.key, partition.spec
     settings = _settings_fingerprint(spec)
     stored = load_record(store.root.raw(key), RawSource)
     known = stored.listing if stored else None
@@ -98,9 +113,11 @@ def _pin(partition: Partition, spec: SourceSpec, store: Store, ask_hub: bool, re
         # Release 0.1 kept no word of a card's parameters or of being offline, so its files are listed again.
         is_old = stored.spec_fingerprint == old_source_fingerprint(spec)
         known = replace(stored.listing, from_cache=True) if is_old else None
-    listing = known if known and spec.hub and not ask_hub else list_files(partition, known, store, read)
+    listing = known if known and spec.hub and not ask_hub else list_files(partition, known, store, read, commits)
     if stored and (stored.spec_fingerprint, stored.listing) == (settings, listing.without_secrets()):
         return replace(stored, listing=listing)
+    if spec.hub and not open_hub_files:
+        return RawSource(key, settings, listing, stored.shape if stored else Shape("text"))
     return RawSource(key, settings, listing, detect_shape(listing.files, spec))
 
 

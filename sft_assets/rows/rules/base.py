@@ -20,6 +20,7 @@ class Outcome(msgspec.Struct, frozen=True):
     edits: Collection[str] = ()  # the rule's `names` under which it changed the row
     left_out: str = ""  # why, for the ledger, if the rule is a filter that took the row
     notes: tuple[Note, ...] = ()
+    culprit: RoleText | None = None  # for `preview`: the text for which a filter took the row, if one is to blame
 
 
 class Rule(ABC):

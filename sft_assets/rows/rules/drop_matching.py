@@ -28,6 +28,8 @@ class _DropMatching(Rule):
     def apply(self, value: Any) -> Outcome | None:
         for role, text in self._kind.texts(value):
             is_searched = role == self._role or (self._role == "any" and role != "tools")
-            if is_searched and (found := self._pattern.search(text)) is not None:
-                return Outcome(value, left_out=f"`{self.names[0]}` matches {found[:80]!r}")
+            if is_searched and (span := self._pattern.search(text)):
+                start, stop = span
+                why = f"`{self.names[0]}` matches {text[start:stop][:80]!r}"
+                return Outcome(value, left_out=why, culprit=(role, "…" * (start > 0) + text[start:]))
         return None

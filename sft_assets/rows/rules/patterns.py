@@ -33,8 +33,8 @@ class BoundedPattern:
         except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
             raise UserError(f"`{key}` is not a regular expression: {error}.") from None
 
-    def search(self, text: str) -> str | None:
-        """Returns the first match in a text, or None. Raises `RuleFailed` if the pattern has used up its time."""
+    def search(self, text: str) -> tuple[int, int] | None:
+        """Returns the span of the first match, or None. Raises `RuleFailed` if the pattern has used up its time."""
         allowed = self._spare_seconds + _SECONDS_PER_TEXT + _SECONDS_PER_CHARACTER * len(text)
         started = time.thread_time()
         try:
@@ -46,7 +46,7 @@ class BoundedPattern:
                 "or a `.*` at its start does that: a pattern is found anywhere without one."
             ) from None
         self._spare_seconds = min(max(allowed - (time.thread_time() - started), 0), SPARE_SECONDS)
-        return match and match[0]
+        return match and match.span()
 
 
 def _repeats(pattern: str) -> int:
