@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from sft_assets.core.errors import UserError
+from sft_assets.workers.credentials import Credentials
 from sft_assets.workers.executor import Result, Task
 
 
@@ -35,10 +36,11 @@ class RayTasks:
         # A task whose node dies runs again elsewhere. That is safe, since it would write the same bytes.
         remote = self._ray.remote(num_cpus=1, max_retries=5, scheduling_strategy="SPREAD")(_call)
         window = 2 * max(int(self._ray.cluster_resources().get("CPU", 1)), 1)
+        credentials = self._ray.put(Credentials.of_this_process())
         running: deque[Any] = deque()
         try:
             for task in tasks:
-                running.append(remote.remote(function, task))
+                running.append(remote.remote(credentials, function, task))
                 if len(running) > window:
                     yield self._result(running.popleft())
             while running:
@@ -60,5 +62,6 @@ class RayTasks:
             raise UserError(f"A Ray task kept failing ({type(error).__name__}). Build again to resume.") from None
 
 
-def _call(function: Callable[[Task], Result], task: Task) -> Result:
+def _call(credentials: Credentials, function: Callable[[Task], Result], task: Task) -> Result:
+    credentials.adopt()
     return function(task)

@@ -1,82 +1,44 @@
 """A real Ray cluster of two nodes, on loopback."""
 
-import os
-import secrets
 import shutil
 import subprocess
 import sys
-import tempfile
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import pytest
 
 from sft_assets.core.errors import UserError
 from sft_assets_tests.support.chats import numbered_chats
-from sft_assets_tests.support.workspace import contents, free_port, wait_for
+from sft_assets_tests.support.hub import TOKEN
+from sft_assets_tests.support.ray_cluster import kill_tree, sealed_network, two_nodes
+from sft_assets_tests.support.reading_on_ray import AWS_SECRET
+from sft_assets_tests.support.workspace import contents, wait_for
 
 
-def kill_tree(process):
-    with suppress(psutil.NoSuchProcess):
-        for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-    process.wait()
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def sealed():
-    """A prefix that runs a command in a network of its own, with only loopback. Empty where the system has none."""
-    raise_loopback = "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41))"
-    hold = f"import fcntl, socket, struct; {raise_loopback}; print('up', flush=True); input()"
-    if not (shutil.which("unshare") and shutil.which("nsenter")):
-        yield []
-        return
-    with subprocess.Popen(
-        ["unshare", "-n", sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as holder:
-        yield ["nsenter", "-n", "-t", str(holder.pid)] if holder.stdout.readline() else []
-        holder.kill()
+    with sealed_network() as prefix:
+        yield prefix
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(sealed):
-    home = Path(tempfile.mkdtemp(prefix="ray"))  # short, since Ray puts sockets in it
-    # Without this file, Ray's head asks cloud metadata addresses where it is.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    port = free_port()
-    environment = {**os.environ, "HOME": str(home), "RAY_TMPDIR": str(home), "RAY_ADDRESS": f"127.0.0.1:{port}"}
-    environment |= {
-        "RAY_health_check_period_ms": "500",
-        "PYTHONUNBUFFERED": "1",
-    }
-    environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    common = [
-        "--node-ip-address=127.0.0.1",
-        "--num-cpus=1",
-        "--object-store-memory=100000000",
-        "--block",
-        "--disable-usage-stats",
-    ]
-    nodes = []
-    try:
-        for role in (["--head", f"--port={port}", "--include-dashboard=false"], [f"--address=127.0.0.1:{port}"]):
-            log = home / f"{len(nodes)}.log"
-            with log.open("w") as output:
-                command = [*sealed, Path(sys.executable).with_name("ray"), "start", *role, *common]
-                nodes.append(subprocess.Popen(command, env=environment, stdout=output, stderr=output))
-            wait_for(lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll() is not None)
-            assert nodes[-1].poll() is None, log.read_text()
-        yield nodes, environment
-    finally:
-        for node in nodes:
-            kill_tree(node)
-        shutil.rmtree(home, ignore_errors=True)
+    with two_nodes(sealed) as cluster:
+        yield cluster
 
 
+def test_the_drivers_credentials_reach_the_workers_and_no_log(tmp_path, sealed, cluster):
+    command = [*sealed, sys.executable, "-m", "sft_assets_tests.support.reading_on_ray"]
+    environment = cluster.environment | {"HOME": str(tmp_path)}
+    driver = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert "b'teapot'" in driver.stdout, driver.stderr
+    for secret in (TOKEN, AWS_SECRET):
+        assert (cluster.files_with(secret), secret in driver.stdout + driver.stderr) == ([], False)
+    assert cluster.files_with("Ray runtime started")
+
+
+# This one is last, since it leaves the cluster a node short.
 def test_a_cluster_that_loses_a_node_writes_the_bytes_of_a_local_build(space, small_units, sealed, cluster):
-    (_, second), environment = cluster
+    (_, second), environment = cluster.nodes, cluster.environment
     space.source("s", numbered_chats(3000))
     expected = contents(space.build(outputs=["megatron", "parquet"], shuffle=True).published)
     units = len(space.shards())
@@ -86,16 +48,8 @@ def test_a_cluster_that_loses_a_node_writes_the_bytes_of_a_local_build(space, sm
     command = [*sealed, sys.executable, "-m", "sft_assets_tests.support.small_build", "build", space.save()]
     build = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
-    def second_node_is_tokenizing():
-        with suppress(psutil.NoSuchProcess):
-            return any(
-                "ray::_call" in " ".join(child.cmdline())
-                for child in psutil.Process(second.pid).children(recursive=True)
-            )
-        return False
-
     try:
-        wait_for(lambda: (space.shards() and second_node_is_tokenizing()) or build.poll() is not None)
+        wait_for(lambda: (space.shards() and cluster.busy_workers(second)) or build.poll() is not None)
         assert len(space.shards()) < units
         kill_tree(second)
         output = build.communicate(timeout=240)[0]
