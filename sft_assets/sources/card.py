@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -28,6 +29,7 @@ _TEXT_PARAMETERS = ("field", "encoding", "quotechar", "escapechar")
 _OTHER_PARAMETERS = "comment converters dialect filters index_col keep_linebreaks lineterminator nrows skipfooter"
 
 
+@lru_cache(maxsize=8)  # each subset asks, and a card may define thousands
 def configs_of(place: str, card: bytes) -> dict[str, Config]:
     """Returns the configs that a README.md defines, by name."""
     match = _FRONT_MATTER.match(card.decode("utf-8-sig", errors="replace"))

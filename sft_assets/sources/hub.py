@@ -3,21 +3,18 @@
 import mimetypes
 from collections import Counter
 from functools import lru_cache
-from pathlib import Path
 
 from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import validate_repo_id
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, HubPlace, choose_data_files, suffix_of
-from sft_assets.sources.hub_client import ask_hub, download
+from sft_assets.sources.hub_client import ask_hub, cache_of, download
 from sft_assets.sources.raw import Listing
-from sft_assets.sources.splits import files_of_split
+from sft_assets.sources.splits import FileNames, files_of_split
 from sft_assets.store.fingerprint import checksum
 
 OFFLINE = Note(
@@ -44,10 +41,10 @@ def list_hub(partition: Partition, commit: str) -> Listing:
     repo = str(partition.spec.hub)
     any_suffix = partition.spec.format is not None
     offline = constants.is_offline_mode()
-    tree = _cached_tree(repo, commit) if offline else _tree(repo, commit)
-    choose_data_files(list(tree), repo, any_suffix)  # refuses a script dataset
+    # The cache can gain files at any time, so what it holds is not remembered.
+    tree, all_names = (_offline_repository if offline else _repository)(repo, commit, any_suffix)
     card = download(repo, commit, "README.md").read_bytes() if "README.md" in tree else b""
-    split = files_of_split(repo, tree, card, partition)
+    split = files_of_split(repo, all_names, card, partition)
     names, others = choose_data_files(split.names, repo, any_suffix)
     # As in `datasets`, the commonest format is the data.
     formats = {name: FORMAT_OF_SUFFIX.get(suffix_of(name)) for name in names}
@@ -61,18 +58,28 @@ def list_hub(partition: Partition, commit: str) -> Listing:
     return Listing(files, skipped, commit, findings, from_cache=offline)
 
 
+@lru_cache(maxsize=8)
+def _repository(repo: str, commit: str, any_suffix: bool) -> tuple[Tree, FileNames]:
+    """Returns the files of a commit. It is cached, so that one listing serves all of a repository's subsets."""
+    return _with_names(repo, _tree(repo, commit), any_suffix)
+
+
+def _offline_repository(repo: str, commit: str, any_suffix: bool) -> tuple[Tree, FileNames]:
+    return _with_names(repo, _cached_tree(repo, commit), any_suffix)
+
+
+def _with_names(repo: str, tree: Tree, any_suffix: bool) -> tuple[Tree, FileNames]:
+    choose_data_files(list(tree), repo, any_suffix)  # refuses a script dataset
+    return tree, FileNames(tree)
+
+
 def _is_image(name: str) -> bool:
     """Returns whether a file is a picture, as most cards have."""
     return (mimetypes.guess_type(name)[0] or "").startswith("image/")
 
 
-def _cache_of(repo: str) -> Path:
-    validate_repo_id(repo)
-    return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="dataset"))
-
-
 def _cached_commit(repo: str, revision: str | None) -> str:
-    cache = _cache_of(repo)
+    cache = cache_of(repo)
     revision = revision or "main"
     if (cache / "refs" / revision).is_file():
         return (cache / "refs" / revision).read_text().strip()
@@ -87,7 +94,7 @@ def _cached_commit(repo: str, revision: str | None) -> str:
 
 def _cached_tree(repo: str, commit: str) -> Tree:
     """Lists the files of a commit that are in the cache, which names each blob for its content hash."""
-    snapshot = _cache_of(repo) / "snapshots" / commit
+    snapshot = cache_of(repo) / "snapshots" / commit
     files = sorted(path for path in snapshot.rglob("*") if path.is_file())
     return {
         path.relative_to(snapshot).as_posix(): (
@@ -98,9 +105,8 @@ def _cached_tree(repo: str, commit: str) -> Tree:
     }
 
 
-@lru_cache(maxsize=8)
 def _tree(repo: str, commit: str) -> Tree:
-    """Lists the files of a commit. It is cached, so that one listing serves all of a repository's subsets."""
+    """Asks the Hub for the files of a commit."""
     entries = ask_hub(
         repo, lambda: list(HfApi().list_repo_tree(repo, repo_type="dataset", revision=commit, recursive=True))
     )

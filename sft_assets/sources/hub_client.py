@@ -4,7 +4,8 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import BinaryIO, TypeVar
 
 import httpx2
 from huggingface_hub import HfFileSystem, constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import disable_progress_bars, validate_repo_id
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.urls import hide_secrets
@@ -23,7 +25,7 @@ T = TypeVar("T")
 
 _WAITS = (0.5, 1, 2, 4, 8, 16)
 _LONGEST_WAIT = 300
-_READ_AHEAD = 64 << 10
+_READ_AHEAD, _LONGEST_READ_AHEAD = 64 << 10, 64 << 20
 _CACHE_REFUSALS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
@@ -38,6 +40,7 @@ _HUB_ERRORS = (
     errors.OfflineModeIsEnabled,
     httpx2.TransportError,
 )
+_TRANSFER_ERRORS = (OSError, RuntimeError, errors.XetDownloadError)
 
 
 def ask_hub(repo: str, request: Callable[[], T]) -> T:
@@ -94,10 +97,22 @@ def download(repo: str, commit: str, name: str) -> Path:
 
 def _download_once(repo: str, commit: str, name: str) -> str:
     try:
-        return hf_hub_download(repo, name, repo_type="dataset", revision=commit)
+        with explaining_the_cache(repo, name):
+            return hf_hub_download(repo, name, repo_type="dataset", revision=commit)
     except _HUB_ERRORS:
         raise
-    except (OSError, RuntimeError, errors.XetDownloadError) as error:
+    except _TRANSFER_ERRORS as error:
+        raise _DownloadFailed(f"the download of {name} failed ({hide_secrets(str(error)):.300})") from None
+
+
+@contextmanager
+def explaining_the_cache(repo: str, name: str) -> Iterator[None]:
+    """Turns a refusal by the disk of the Hub's cache into a `UserError`."""
+    try:
+        yield
+    except _HUB_ERRORS:
+        raise
+    except _TRANSFER_ERRORS as error:
         for code in _CACHE_REFUSALS:
             # hf_xet gives the system's error only as text.
             if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
@@ -105,18 +120,36 @@ def _download_once(repo: str, commit: str, name: str) -> str:
                     f"{repo}: can't save {name} in the Hub's cache, {constants.HF_HUB_CACHE}: {os.strerror(code)}. "
                     "Make room there, or set HF_HUB_CACHE to another folder."
                 ) from None
-        raise _DownloadFailed(f"the download of {name} failed ({hide_secrets(str(error)):.300})") from None
+        raise
+
+
+def cache_of(repo: str) -> Path:
+    validate_repo_id(repo)
+    return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="dataset"))
+
+
+def is_cached(repo: str, commit: str, name: str) -> bool:
+    return isinstance(try_to_load_from_cache(repo, name, revision=commit, repo_type="dataset"), str)
 
 
 def open_hub_file(repo: str, commit: str, name: str, size: int, whole: bool) -> BinaryIO:
     """Opens a file from the cache. One that is not there is downloaded if `whole`, and else fetched by range."""
-    cached = try_to_load_from_cache(repo, name, revision=commit, repo_type="dataset")
-    if isinstance(cached, str):
-        return Path(cached).open("rb")
-    if whole:
-        return download(repo, commit, name).open("rb")
+    if whole or is_cached(repo, commit, name):
+        return download(repo, commit, name).open("rb")  # for a cached file of a commit, this makes no request
+    return open_ranges(repo, commit, name, size, read_ahead=True)
+
+
+def open_ranges(repo: str, commit: str, name: str, size: int, read_ahead: bool) -> BinaryIO:
+    """Opens a file to be fetched by range. Each request reads further ahead, so that a long read takes few."""
     file = _ListedFileSystem(repo, commit).open(name, size=size, block_size=_READ_AHEAD)
-    file.cache.fetcher = partial(_fetch_range, repo, size, file.cache.fetcher)
+    cache, fetch = file.cache, file.cache.fetcher
+
+    def fetch_and_speed_up(start: int, stop: int) -> bytes:
+        if read_ahead:
+            cache.blocksize = min(2 * cache.blocksize, _LONGEST_READ_AHEAD)
+        return _fetch_range(repo, size, fetch, start, stop)
+
+    cache.fetcher = fetch_and_speed_up
     return file
 
 

@@ -2,11 +2,14 @@
 
 import glob
 import re
+import sys
 import uuid
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 import fsspec
@@ -45,15 +48,42 @@ class Choice:
     findings: list[Finding] = field(default_factory=list)
 
 
-def files_of_split(place: str, files: Collection[str], card: bytes, partition: Partition) -> Choice:
+class FileNames:
+    """The names of all a dataset's files, arranged so that finding one subset's doesn't go through the others'."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._sorted = sorted(names)
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "FileNames":
+        return names if isinstance(names, FileNames) else cls(names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sorted)
+
+    def starting_with(self, prefix: str) -> list[str]:
+        past_them = prefix + chr(sys.maxunicode)
+        return self._sorted[bisect_left(self._sorted, prefix) : bisect_left(self._sorted, past_them)]
+
+    @cached_property
+    def have_converted_layout(self) -> bool:
+        tables = [name for name in self if name.endswith(".parquet")]
+        return bool(tables) and all(map(_CONVERTED_FILE.fullmatch, tables))
+
+    @cached_property
+    def converted_configs(self) -> dict[str, Config]:
+        return _converted_configs(self)
+
+
+def files_of_split(place: str, files: Iterable[str], card: bytes, partition: Partition) -> Choice:
     """Returns the files of the partition's config and splits. `card` is the README.md, which may define configs."""
-    spec = partition.spec
+    spec, files = partition.spec, FileNames.of(files)
     configs = configs_of(place, card)
     is_converted = _is_converted(files, partition, has_configs=bool(configs))
     if is_converted:
-        configs = _converted_configs(files)
+        configs = files.converted_configs
     config, folder = _choose_config(place, configs, spec.config, partition.subset)
-    if folder and not any(name.startswith(f"{folder}/") for name in files):
+    if folder and not files.starting_with(f"{folder}/"):
         folders = sorted({name.rpartition("/")[0] for name in files} - {""})
         raise UserError(f"{place} has no subset `{folder}`. {suggest(folder, folders)}")
     splits = splits_of(place, files, config.get("data_files"), folder)
@@ -72,22 +102,20 @@ def files_of_split(place: str, files: Collection[str], card: bytes, partition: P
     return Choice(list(dict.fromkeys(names)), options, findings)
 
 
-def _is_converted(files: Collection[str], partition: Partition, has_configs: bool) -> bool:
+def _is_converted(files: FileNames, partition: Partition, has_configs: bool) -> bool:
     """Returns whether these are the Hub's Parquet copies. At a commit or in a clone, only their layout tells."""
     spec = partition.spec
     if spec.revision == _CONVERTED_BRANCH:
         return True
-    tables = [name for name in files if name.endswith(".parquet")]
-    has_layout = bool(tables) and all(map(_CONVERTED_FILE.fullmatch, tables))
-    names_a_folder = any(name.startswith(f"{spec.config}/") for name in tables)
+    names_a_folder = any(name.endswith(".parquet") for name in files.starting_with(f"{spec.config}/"))
     is_commit = re.fullmatch("[0-9a-f]{40}", spec.revision or "") is not None
-    return has_layout and not has_configs and (names_a_folder or is_commit)
+    return files.have_converted_layout and not has_configs and (names_a_folder or is_commit)
 
 
-def _converted_configs(files: Collection[str]) -> dict[str, Config]:
+def _converted_configs(files: FileNames) -> dict[str, Config]:
     """Returns a config for each top folder. The folders within it are its splits."""
     folders: dict[str, dict[str, set[str]]] = {}
-    for name in sorted(files):
+    for name in files:
         if name.endswith(".parquet") and "/" in name:
             splits = folders.setdefault(name.partition("/")[0], {})
             if match := _CONVERTED_FILE.fullmatch(name):
@@ -116,14 +144,16 @@ def _choose_config(place: str, configs: dict[str, Config], name: str | None, sub
     return config, str(config.get("data_dir") or "").strip("/")
 
 
-def splits_of(place: str, files: Collection[str], data_files: Any, folder: str) -> dict[str, list[str]]:
+def splits_of(place: str, files: Iterable[str], data_files: Any, folder: str) -> dict[str, list[str]]:
     """Returns the files of each split, by the patterns in `data_files` or else by their names."""
     from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_patterns
 
     splits: dict[str, list[str]] = {}
-    with _in_memory(files) as root:
+    given = sanitize_patterns(data_files) if data_files else None
+    all_patterns = [pattern for patterns in given.values() for pattern in patterns] if given else ["**"]
+    with _in_memory(_within_reach(FileNames.of(files), folder, all_patterns)) as root:
         base = f"memory://{root}/{folder}".rstrip("/")
-        patterns_of_split = sanitize_patterns(data_files) if data_files else get_data_patterns(base)
+        patterns_of_split = given or get_data_patterns(base)
         for split, patterns in patterns_of_split.items():
             names = splits.setdefault(str(split), [])
             for pattern in patterns:
@@ -136,14 +166,22 @@ def splits_of(place: str, files: Collection[str], data_files: Any, folder: str) 
     return splits
 
 
+def _within_reach(files: FileNames, folder: str, patterns: list[str]) -> set[str]:
+    """Returns the files that start as one of the patterns does, up to its first wildcard."""
+    heads = {re.split(r"[*?\[]", pattern, maxsplit=1)[0] for pattern in patterns}
+    return {name for head in heads for name in files.starting_with(f"{folder}/{head}" if folder else head)}
+
+
 @contextmanager
-def _in_memory(files: Collection[str]) -> Iterator[str]:
+def _in_memory(files: Iterable[str]) -> Iterator[str]:
     """Yields an in-memory folder of empty files with these names, for `datasets` to resolve without a request."""
     memory = fsspec.filesystem("memory")
     root = uuid.uuid4().hex
-    for name in files:
-        memory.pipe_file(f"/{root}/{name}", b"")
+    paths = [f"/{root}/{name}" for name in files]
+    for path in paths:
+        memory.pipe_file(path, b"")
     try:
         yield root
     finally:
-        memory.rm(f"/{root}", recursive=True)
+        for path in paths:  # `rm` would go through all the files for each one
+            memory.rm_file(path)

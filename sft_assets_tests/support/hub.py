@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-PAGE = 3
 TOKEN = "hf_standinsecret"
 
 
@@ -29,6 +28,7 @@ class StandInHub(ThreadingHTTPServer):
         self.repos, self.requests, self.bytes_sent = {}, [], {}
         self.failures = []  # (part of a path, status): each is answered once
         self.honours_ranges = True
+        self.page = 3  # entries of a listing; the real Hub gives 1,000
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
 
     def push(self, name, files, gated=False, branch=None):
@@ -84,16 +84,13 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def tree(self, files, path, cursor):
-        page = sorted(files)[cursor : cursor + PAGE]
+        stop = cursor + self.server.page
+        page = sorted(files)[cursor:stop]
         entries = [
             {"type": "file", "path": name, "size": len(files[name]), "oid": hashlib.sha1(files[name]).hexdigest()}
             for name in page
         ]
-        more = (
-            {"Link": f'<{self.server.url}{path}?cursor={cursor + PAGE}>; rel="next"'}
-            if cursor + PAGE < len(files)
-            else {}
-        )
+        more = {"Link": f'<{self.server.url}{path}?cursor={stop}>; rel="next"'} if stop < len(files) else {}
         self.answer(200, entries, **more)
 
     def file(self, name, data, commit):

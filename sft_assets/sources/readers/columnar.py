@@ -3,8 +3,9 @@
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +13,10 @@ import pyarrow.parquet as pq
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import Note
 from sft_assets.sources import units
+from sft_assets.sources.excerpt import Excerpt, Span, merge_spans, read_span
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers.json_values import Decode, row_decoder
+from sft_assets.sources.readers.parquet_spans import chunk_spans, footer_span
 from sft_assets.sources.stream import BLOCK_BYTES, Stream, refuse_bomb
 from sft_assets.sources.units import NullsDropped, ParsedRows, Unit, bad_encoding, too_large
 
@@ -31,16 +34,17 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 @dataclass(frozen=True)
 class RowGroups:
-    """A unit of whole Parquet row groups, which the worker reads from the file itself."""
+    """A unit of whole Parquet row groups, which the worker reads from the file itself, unless that is on the Hub."""
 
     file: DataFile
     groups: list[int]
     columns: list[str] | None
     size: int
     notes: tuple[Note, ...] = ()
+    excerpt: Excerpt | None = None  # of a Hub file, so that a worker needs neither a request nor the driver's cache
 
     def rows(self) -> Iterator[Any]:
-        with self.file.open(whole=False) as source:
+        with self.excerpt.open() if self.excerpt else self.file.open(whole=False) as source:
             parquet = pq.ParquetFile(source, page_checksum_verification=True)
             for batch in _read_groups(self.file, parquet, self.groups, self.columns):
                 yield from _rows(batch)
@@ -59,10 +63,18 @@ class Batches:
 
 
 def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
-    with file.open(whole=whole and column is None) as source:
+    with _open_parquet(file, column, whole) as source:
         parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        columns = _matching_columns(parquet.schema_arrow, column) or _card_columns(file, parquet.schema_arrow)
-        metadata = parquet.metadata
+        columns, metadata = _wanted_columns(file, parquet.schema_arrow, column), parquet.metadata
+        footer = read_span(source, footer_span(source, file.size)) if file.hub else b""
+
+        def unit_of(groups: list[int]) -> RowGroups:
+            unit = RowGroups(file, groups, columns, _stored_size(file, metadata, groups))
+            if file.hub is None:
+                return unit
+            spans = chunk_spans(metadata, groups, columns, file.size)
+            return replace(unit, excerpt=_excerpt(source, footer, spans, file.size))
+
         sizes = [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
         refuse_bomb(file, file.size, sum(sizes), metadata.num_rows)
         if row_bytes := _bytes_of_sharing_rows(parquet, columns, sum(sizes)):
@@ -70,7 +82,7 @@ def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bo
         groups: list[int] = []
         for group, size in enumerate(sizes):
             if groups and sum(sizes[index] for index in groups) + size > unit_bytes:
-                yield RowGroups(file, groups, columns, _stored_size(file, metadata, groups))
+                yield unit_of(groups)
                 groups = []
             if size <= 2 * unit_bytes:
                 groups.append(group)
@@ -78,7 +90,32 @@ def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bo
                 batches = _read_groups(file, parquet, [group], columns)
                 yield from _batch_units(batches, unit_bytes, file.size / max(metadata.num_rows, 1))
         if groups:
-            yield RowGroups(file, groups, columns, _stored_size(file, metadata, groups))
+            yield unit_of(groups)
+
+
+def _open_parquet(file: DataFile, column: str | None, whole: bool) -> BinaryIO:
+    """Opens a Parquet file. Of a Hub file that will be read to its end, what is needed is downloaded and kept."""
+    if not (file.hub and whole and column):
+        return file.open(whole)
+    from sft_assets.sources.hub_parts import open_needed_parts
+
+    return open_needed_parts(file, f"{column} {file.card}", partial(_needed_spans, file, column))
+
+
+def _needed_spans(file: DataFile, column: str, source: BinaryIO) -> list[Span]:
+    parquet = pq.ParquetFile(source)
+    columns, metadata = _wanted_columns(file, parquet.schema_arrow, column), parquet.metadata
+    chunks = chunk_spans(metadata, range(metadata.num_row_groups), columns, file.size)
+    return [*chunks, footer_span(source, file.size)]
+
+
+def _excerpt(source: BinaryIO, footer: bytes, spans: list[Span], size: int) -> Excerpt:
+    parts = [(span[0], read_span(source, span)) for span in merge_spans(spans)]
+    return Excerpt(size, [*parts, (size - len(footer), footer)])
+
+
+def _wanted_columns(file: DataFile, schema: pa.Schema, column: str | None) -> list[str] | None:
+    return _matching_columns(schema, column) or _card_columns(file, schema)
 
 
 def _bytes_of_sharing_rows(parquet: pq.ParquetFile, columns: list[str] | None, encoded_bytes: int) -> int:
