@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from sft_assets.checks.verdicts import Verdict, failures
-from sft_assets.core.notes import unused_columns, warnings_of
+from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
 from sft_assets.curation.curated import CuratedRecord
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Manifest
@@ -73,6 +73,9 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
         metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
     if warnings := warnings_of(index.key, index.findings):
         metadata["notes"] = _paragraphs(warning.message for warning in warnings)
+    if counts := rule_counts(index.findings):
+        rows_of_rules = [(count.rule, count.seen, count.filtered, count.edited) for count in counts]
+        metadata["rules"] = _table(["rule", "rows seen", "left out", "changed"], rows_of_rules)
     if columns := unused_columns(index.findings):
         metadata["unused_columns"] = ", ".join(columns)
     return metadata

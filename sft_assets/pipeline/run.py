@@ -9,6 +9,7 @@ from sft_assets.curation.curated import Curated
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
+from sft_assets.pipeline.prepare import prepare_root
 from sft_assets.pipeline.repair import expose_rot
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.pipeline.stored import load_tokens
@@ -73,6 +74,7 @@ def begin(selection: Selection, store: Store, pins: Pins, workers: Workers, repa
     work = pending(selection, snapshot)
     if expose_rot(selection, work, store, everything=repair):
         work = pending(selection, take_snapshot(selection, store, pins))
+    prepare_root(selection, work, store)
     if repair:
         _restore_scans(selection, work, store, pins, workers)
     if work.tokenizer:

@@ -59,13 +59,6 @@ class Recipe(Section):
     def benchmarks_for(self, dataset: DatasetSpec) -> dict[str, BenchmarkSpec]:
         return {name: self.benchmarks[name] for name in dataset.decontaminate.against} if dataset.decontaminate else {}
 
-    def checks_for(self, source: SourceSpec) -> Checks:
-        """Returns the recipe's checks, with the figures that the source sets for itself."""
-        own = source.checks or Checks()
-        ratio = self.checks.mask_ratio.model_copy(update=own.mask_ratio.model_dump(exclude_unset=True))
-        rejected = own if "max_rejected" in own.model_fields_set else self.checks
-        return Checks(mask_ratio=ratio, max_rejected=rejected.max_rejected)
-
     def anchored_at(self, folder: Path) -> "Recipe":
         """Returns the same recipe with its relative paths starting at `folder`."""
 
