@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sft_assets.core.ragged import positions_in
+from sft_assets.core.ragged import positions_in, run_starts
 from sft_assets.curation.signatures import MINHASHES
 from sft_assets.curation.signed_rows import SignedRows
 
@@ -32,7 +32,7 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     first = pairs["row"].min()
     width = pairs["row"].max() - first + 1
     packed = np.sort(pairs["earlier"] * width + (pairs["row"] - first))
-    earlier, rows = np.divmod(packed[np.diff(packed, prepend=-1) != 0], width)
+    earlier, rows = np.divmod(packed[run_starts(packed)], width)
     return pairs_of(rows + first, earlier)
 
 
@@ -92,10 +92,9 @@ def _past_dropped_rows(links: np.ndarray, matches: np.ndarray, rows: SignedRows,
 
 def _best_of_each_row(links: np.ndarray) -> np.ndarray:
     links = links[np.lexsort((links["earlier"], -links["score"], links["row"]))]
-    return links[_ranks_within_rows(links) == 0]
+    return links[run_starts(links["row"])]
 
 
 def _ranks_within_rows(pairs: np.ndarray) -> np.ndarray:
     """Returns each pair's position among those of its row. They come in order of row."""
-    starts = np.flatnonzero(np.diff(pairs["row"], prepend=-1))
-    return positions_in(np.diff(starts, append=len(pairs)))
+    return positions_in(np.diff(run_starts(pairs["row"]), append=len(pairs)))

@@ -10,7 +10,6 @@ from xxhash import xxh3_64_intdigest
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.curation.signatures import BATCH_ROWS
 from sft_assets.kinds.base import RowKind
-from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.texts import RoleText
 
 # By the value of `compare`. Many unlike rows share a system prompt or a tool list, so neither is here.
@@ -52,16 +51,11 @@ class TextBatch:
 
 
 def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[tuple[int, list[RoleText]]]:
-    """Yields the key and the texts of each of a unit's rows.
-
-    It leaves out those that every tokenizer rejects for having no answer, or one of them could be the copy that stays.
-    """
+    """Yields the key and the texts of each of a unit's rows that has any."""
     last = part = 0
     for number, content in contents:
         part = part + 1 if number == last else 0
         last = number
-        if kind.has_mask and isinstance(content, Conversation) and not any(map(_is_answer, content.messages)):
-            continue
         if texts := kind.texts(content):
             yield number << PART_BITS | part, texts
 
@@ -80,9 +74,3 @@ def text_batches(rows: Iterable[tuple[int, list[RoleText]]]) -> Iterator[TextBat
             batch, size = TextBatch(), 0
     if batch.keys:
         yield batch
-
-
-def _is_answer(message: Message) -> bool:
-    if message.role != "assistant" or not message.trainable:
-        return False
-    return bool(message.content.strip() or message.tool_calls or message.function_calls or message.reasoning.strip())

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, groups_of, offsets_of
 from sft_assets.curation.scans import ScannedUnit, SignedUnit
 from sft_assets.curation.signatures import BATCH_ROWS, MINHASHES, similarities
 
@@ -73,8 +73,5 @@ class SignedRows:
         return into
 
     def _groups(self, rows: np.ndarray) -> Iterator[_Group]:
-        units = self.units_of(rows)
-        order = np.argsort(units, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(units[order])) + 1) if len(rows) else ():
-            number = int(units[positions[0]])
+        for number, positions in groups_of(self.units_of(rows)):
             yield _Group(self.unit(number), positions, rows[positions] - self.starts[number])

@@ -83,7 +83,7 @@ def test_a_system_prompt_and_a_tool_list_make_rows_neither_alike_nor_different(s
         chat(long, U("Name a river."), A("The Nile."), tools=tools),
         chat(S("Be brief."), U("Name a fruit."), A("A plum.")),
     ]
-    space.source("a", rows)
+    space.source("a", rows, checks={"mask_ratio": {"min": 0}})
     assert drops(space.build(dedup="near")) == [("a", 3, "near_duplicate", "a:a.jsonl:1", 1.0)]
 
 
@@ -140,6 +140,20 @@ def test_rows_are_named_rightly_across_units_blank_lines_formats_and_a_limit(spa
         ("b:b.parquet:21", texts[25], texts[25]),
         ("c:2.jsonl:16", prose(55), prose(55)),
     }
+
+
+def test_one_of_the_rows_that_a_transform_makes_is_dropped_alone(space):
+    space.write("hooks.py", "def split(row):\n    return [{'text': text} for text in row['text'].split(';')]\n")
+    space.source("a", documents("one;two;one;three", "four;two"), transform="hooks.py:split")
+    space.build(dedup="near", eos=False)
+    assert space.texts() == ["one", "two", "three", "four"]
+    assert [(row["row"], row["match"]) for row in space.ledger] == [(1, "a:a.jsonl:1"), (2, "a:a.jsonl:1")]
+
+
+def test_rows_are_compared_after_the_sources_rules(space):
+    rows = documents(f"{prose(1)} spam", prose(1), "Hello NAME", "Hello Ada")
+    space.source("a", rows, drop_matching={"text": "spam"}, replace={"NAME": "Ada"})
+    assert space.build(dedup="near").rejected == [(1, "filtered"), (4, "near_duplicate")]
 
 
 def test_two_sources_of_one_content_are_copies(space):
@@ -326,11 +340,13 @@ def test_the_mix_refuses_curated_rows_that_are_out_of_date_and_the_assets_have_m
         assets = list(map(dg.AssetKey.from_user_string, keys))
         return job.execute_in_process(asset_selection=assets, tags=range_tags(["a"]), raise_on_error=False)
 
-    benchmark(curated.build(), "quiz", prose(1), prose(2), prose(3))
+    benchmark(curated.build(), "quiz", prose(1), prose(2), prose(4))
     [failure] = run("d/mix").get_step_failure_events()
     assert "d/curated is missing or out of date" in failure.step_failure_data.error.to_string()
     result = run("benchmarks", "d/curated", "d/mix")
     assert result.success
-    benchmarks, own = (result.asset_materializations_for_node(node)[0].metadata for node in ("benchmarks", "d__curated"))
+    benchmarks, own = (
+        result.asset_materializations_for_node(node)[0].metadata for node in ("benchmarks", "d__curated")
+    )
     assert benchmarks["dagster/row_count"].value == 3
-    assert [own[name].value for name in ("compared", "contaminated", "near_duplicate")] == [4, 4, 0]
+    assert [own[name].value for name in ("compared", "contaminated", "near_duplicate")] == [4, 3, 0]
