@@ -76,3 +76,10 @@ def small_units(monkeypatch):
     monkeypatch.setattr("sft_assets.sources.stream.BLOCK_BYTES", 1500)
     monkeypatch.setattr("sft_assets.formats.base.PART_TOKENS", 700)
     monkeypatch.setattr("sft_assets.workers.workers.SMALL_WORK", {"bytes": 0, "tokens": 0, "rows": 0})
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes a few hundred rows enough for several shards, slices and blocks."""
+    monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 2000)
+    monkeypatch.setattr("sft_assets.mixing.job.BLOCK_ROWS", 150)

@@ -32,6 +32,12 @@ class Task:
     folder: Path  # for its files
 
 
+class _Checksums(msgspec.Struct):
+    """Of a task's files. It is saved last, so it also says that the task is done."""
+
+    by_name: dict[str, str]
+
+
 class Steps:
     """The steps of one job. A task's function takes the `Task` and an argument, and returns something small."""
 
@@ -84,7 +90,7 @@ def _run_once(
     job = _load_job(job_path)
     number, argument = numbered
     folder = job.path(step, number)
-    kept = load_record(folder / _CHECKSUMS, dict[str, str])
+    kept = load_record(folder / _CHECKSUMS, _Checksums)
     if kept and kept == _checksums(folder):
         kind = get_type_hints(function)["return"]
         return msgspec.msgpack.decode((folder / _RESULT).read_bytes(), type=kind, dec_hook=_array_from_bytes)
@@ -97,8 +103,8 @@ def _run_once(
     return result
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    return {path.name: checksum(path) for path in folder.iterdir() if path.name != _CHECKSUMS}
+def _checksums(folder: Path) -> _Checksums:
+    return _Checksums({path.name: checksum(path) for path in folder.iterdir() if path.name != _CHECKSUMS})
 
 
 def _array_to_bytes(array: np.ndarray) -> bytes:

@@ -7,6 +7,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import UserError
 from sft_assets.core.ragged import Ragged
 from sft_assets.formats import FORMATS
+from sft_assets.mixing.choose import Choice
 from sft_assets.mixing.plan import Split
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
 from sft_assets_tests.support.workspace import contents
@@ -52,12 +53,20 @@ def test_mask_ratio_of_an_output(space, fails):
 
 
 def test_no_leakage(space, fails, monkeypatch):
-    monkeypatch.setattr("sft_assets.mixing.by_content.in_validation", lambda rows, share: np.arange(len(rows)) == 0)
+    monkeypatch.setattr(Choice, "holds_out", lambda choice, job, rows: np.arange(len(rows)) == 0)
     space.source("copy", numbered_chats(1))
     fails(
         r"no_leakage failed: 1 of 1 validation rows are also in training. The first is s, s.jsonl, row 1",
         validation=0.1,
     )
+
+
+@pytest.mark.parametrize("validation", [0.1, {"share": 0.1}], ids=str)
+def test_no_leakage_judges_by_rows_and_not_by_tokens(space, monkeypatch, validation):
+    monkeypatch.setattr(Choice, "holds_out", lambda choice, job, rows: np.arange(len(rows)) == 2)
+    space.source("s", [chat(U("a"), A("b")), chat(U("c"), A("d"), U("e"), A("f"))], split_turns=True)
+    with pytest.raises(UserError, match=r"1 of 1 validation rows are also in training. The first is s, s.jsonl, row 2"):
+        space.build(validation=validation)
 
 
 @pytest.mark.parametrize("format", FORMATS)

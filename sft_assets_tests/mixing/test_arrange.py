@@ -2,41 +2,59 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sft_assets.mixing import arrange
+from sft_assets.mixing.best_fit import best_fit
+from sft_assets.mixing.chunking import cut, without_overflow
+from sft_assets.mixing.deal import USE
+from sft_assets.mixing.hashing import scramble
+from sft_assets.mixing.packing import pack
+from sft_assets.mixing.shuffle import spread
 
 
-def listed(examples):
-    return [examples[index].tolist() for index in range(len(examples))]
+def packs_of(lengths, size, rows=None):
+    rows = np.arange(len(lengths)) if rows is None else np.array(rows)
+    return [own.tolist() for own in pack(np.array(lengths), rows, size)]
+
+
+def test_the_hash_is_splitmix64():
+    assert scramble(np.array([1, 2]), np.uint64(1234567)).tolist() == [6457827717110365317, 3203168211198807973]
 
 
 def test_chunks_cut_across_documents():
-    assert listed(arrange.chunk(np.array([7, 8, 9]), np.array([3, 6, 2]), 4)) == [[(7, 0, 3), (8, 0, 1)], [(8, 1, 4)]]
+    uses = np.zeros(3, USE)
+    uses["entry"], uses["length"] = [7, 8, 9], [3, 6, 2]
+    pieces = cut(uses, 4, before=0)[["position", "entry", "start", "length"]].tolist()
+    assert pieces == [(0, 7, 0, 3), (0, 8, 0, 1), (1, 8, 1, 4), (2, 8, 5, 1), (2, 9, 0, 2)]
 
 
 def test_without_wrapping_the_rest_of_a_document_is_left_out():
-    chunks = arrange.chunk(np.arange(4), np.array([3, 6, 2, 3]), 4, wrap=False)
-    assert listed(chunks) == [[(0, 0, 3), (1, 0, 1)], [(2, 0, 2), (3, 0, 2)]]
+    assert without_overflow(np.array([3, 6, 2, 3]), 4, before=0).tolist() == [3, 1, 2, 2]
+    assert without_overflow(np.array([3, 6, 2, 3]), 4, before=6).tolist() == [2, 4, 2, 2]
 
 
-def test_packing_takes_the_best_fit_and_not_the_first():
-    packs = arrange.pack(arrange.one_each(np.arange(4), np.array([7, 5, 4, 1])), 10)
-    assert [[length for _, _, length in pack] for pack in listed(packs)] == [[7], [5, 4, 1]]
+def test_unshuffled_packing_takes_the_best_fit_and_not_the_first():
+    runs, packs = best_fit([7, 5, 4, 1], [1, 1, 1, 1], 10, opened=0)
+    assert ([list(own) for own, _ in runs], packs) == ([[0], [1], [1], [1]], 2)
 
 
-@given(st.lists(st.integers(1, 16), max_size=50))
-def test_packs_hold_every_row_once_and_never_overflow(lengths):
-    packs = listed(arrange.pack(arrange.one_each(np.arange(len(lengths)), np.array(lengths)), 16))
-    assert sorted(row for pack in packs for row, _, _ in pack) == list(range(len(lengths)))
-    assert all(0 < sum(length for _, _, length in pack) <= 16 for pack in packs)
+def test_a_pack_puts_a_row_back_if_one_from_behind_fills_it_better():
+    assert packs_of([5, 4, 3, 5], 10) == [[0, 3], [1, 2]]
+
+
+@given(st.lists(st.tuples(st.integers(1, 16), st.integers(0, 9)), max_size=50))
+def test_packs_hold_every_use_once_and_no_row_twice_and_never_overflow(uses):
+    packs = packs_of([length for length, _ in uses], 16, [row for _, row in uses])
+    assert sorted(index for own in packs for index in own) == list(range(len(uses)))
+    assert all(0 < sum(uses[index][0] for index in own) <= 16 for own in packs)
+    assert all(len({uses[index][1] for index in own}) == len(own) for own in packs)
 
 
 def test_ordinary_chat_lengths_fill_99_percent():
     lengths = np.random.default_rng(0).lognormal(6.2, 0.9, 20_000).clip(10, 4096).astype(int)
-    assert lengths.sum() / (len(arrange.pack(arrange.one_each(np.arange(len(lengths)), lengths), 4096)) * 4096) >= 0.99
+    assert lengths.sum() / (len(packs_of(lengths, 4096)) * 4096) >= 0.99
 
 
 def test_the_shuffle_spreads_each_source_evenly():
-    sources = [arrange.one_each(np.arange(900), np.ones(900)), arrange.one_each(np.arange(900, 1000), np.ones(100))]
-    order = arrange.interleave(sources, [np.random.default_rng(seed) for seed in (1, 2)]).values["candidate"]
+    sources = np.repeat(np.array([0, 1], np.uint16), [900, 100])
+    order = spread(sources, np.random.default_rng(1).random(1000), np.uint64(1))
     assert set((order.reshape(10, 100) >= 900).sum(axis=1)) <= {9, 10, 11}
     assert sorted(order) == list(range(1000)) != list(order)
