@@ -41,6 +41,7 @@ def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[in
         sources = {*selection.partitions, *(key for other in others for key in (*other.file_keys, *other.unfinished))}
         unused = [*_unused_of_sources(sources, wanted, root), *_unused_of_datasets(selection, others, store)]
         unused += unused_scans(root, wanted, set(unused))
+        unused += [] if others else _unused_benchmarks(selection, root)  # others may have pinned them
         figures = _files_and_bytes(unused)
         if not dry_run:
             _remove(unused, root)
@@ -79,6 +80,10 @@ def _unused_of_sources(source_keys: set[str], file_keys: set[str], root: Root) -
     records = {*root.raw("").parent.glob("*"), *root.tokens("").parent.glob("*")}
     records -= {path for key in source_keys for path in (root.raw(key), root.tokens(key))}
     return [*shards, *drafts, *records]
+
+
+def _unused_benchmarks(selection: Selection, root: Root) -> set[Path]:
+    return set(root.benchmark("").parent.glob("*")) - set(map(root.benchmark, selection.benchmarks))
 
 
 def _unused_of_datasets(selection: Selection, others: list[Claim], store: Store) -> Iterator[Path]:

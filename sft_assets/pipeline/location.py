@@ -12,6 +12,7 @@ def store_for(recipe: Recipe) -> Store:
     """Returns the store at the recipe's `root`. Refuses a recipe with an input in a folder that a build replaces."""
     store = Store.at(recipe.root, recipe.file)
     inputs = {f"sources.{key}.path": source.path for key, source in recipe.sources.items()}
+    inputs |= {f"benchmarks.{name}.path": benchmark.path for name, benchmark in recipe.benchmarks.items()}
     inputs["tokenizer.name"] = recipe.tokenizer.name
     inputs["tokenizer.chat_template"] = recipe.tokenizer.chat_template
     paths = {key: Path(os.path.realpath(path)) for key, path in inputs.items() if path and Path(path).is_absolute()}

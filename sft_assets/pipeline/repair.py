@@ -39,8 +39,11 @@ def _needed_seals(selection: Selection, work: Pending, store: Store) -> Seals:
     seals: dict[Path, Seal] = {}
     for name, own in work.datasets.items():
         seals |= shard_seals(selection.targets[name].partitions, store) if own.steps != ["published"] else {}
-        # Even a dataset that waits for a source may turn out to have its plan already.
-        seals |= _sealed_in(list(store.root.work(name).glob("*/")))
+        folders = list(store.root.work(name).glob("*/"))
+        if "mix" not in own.steps:
+            seals |= _sealed_in(folders)
+        elif "curated" not in own.steps:
+            seals |= _sealed_in([folder for folder in folders if (folder / "curated.json").exists()])
     return seals
 
 

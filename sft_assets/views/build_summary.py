@@ -1,5 +1,7 @@
 """What a build prints of a published dataset."""
 
+from collections import Counter
+
 from sft_assets.kinds import KINDS
 from sft_assets.published.build import KEPT_BUILDS, build_name
 from sft_assets.published.ledger import summarize_drops
@@ -21,8 +23,9 @@ def show_dataset(dataset: str, store: Store) -> None:
         say(f"{name}: {split.examples:,} {'packs' if manifest.packed else 'examples'}, {split.tokens:,} tokens{ratio}")
     if cut := sum(share.cut for share in manifest.mix.values()):
         say(f"cut: {cut:,} shortened to max_length {manifest.settings['max_length']}", "yellow")
-    if dropped := sum(share.dropped_tokens for share in manifest.mix.values()):
-        say(f"left out: {dropped:,} tokens that did not fill a chunk")
+    _show_lost_tokens(manifest)
+    if manifest.shared_prompts:
+        say(f"shared: {manifest.shared_prompts:,} validation rows have a first question that is also in train")
     for summary in summarize_drops(manifest, folder, each=1)[:_MOST_REASONS]:
         drop = summary.first[0]
         origin = f"{drop.source}, {drop.file}, row {drop.row}"
@@ -30,6 +33,14 @@ def show_dataset(dataset: str, store: Store) -> None:
     for warning in manifest.warnings:
         console.show_warning(warning)
     _show_paths(manifest, store)
+
+
+def _show_lost_tokens(manifest: Manifest) -> None:
+    for fate in ("cut", "left_out", "unused"):
+        by_reason = sum((Counter(getattr(account, fate)) for account in manifest.tokens.values()), Counter[str]())
+        if by_reason:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.most_common())
+            say(f"tokens {fate.replace('_', ' ')}: {reasons}")
 
 
 def _show_paths(manifest: Manifest, store: Store) -> None:
