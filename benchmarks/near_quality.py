@@ -13,7 +13,7 @@ from sft_assets import build
 
 PAIRS = 5000
 _WORD = re.compile(r"[^\W_]+")
-_BANDS = {"above 0.9": (0.9, 1.0), "0.8 to 0.9": (0.8, 0.9), "0.65 to 0.8": (0.65, 0.8), "up to 0.65": (-1.0, 0.65)}
+_BANDS = {"from 0.9": (0.9, 2), "0.8 to 0.9": (0.8, 0.9), "0.65 to 0.8": (0.65, 0.8), "under 0.65": (0, 0.65)}
 
 
 def near_quality(bench: Bench) -> None:
@@ -71,6 +71,6 @@ def _figures(rows: list[tuple[int, str]], matches: dict[int, int]) -> Iterator[s
             outcomes.append((jaccard(text, firsts[pair]), position in matches))
         firsts[pair] = text
     for low, high in _BANDS.values():
-        found = [is_found for similarity, is_found in outcomes if low < similarity <= high]
+        found = [is_found for similarity, is_found in outcomes if low <= similarity < high]
         yield f"{sum(found) / len(found):.1%} of {len(found):,}" if found else "none"
     yield f"{min(jaccard(rows[row][1], rows[match][1]) for row, match in matches.items()):.2f}"

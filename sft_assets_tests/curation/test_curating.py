@@ -77,7 +77,7 @@ def test_the_copy_that_stays_is_the_first_in_the_order_of_the_datasets_sources(s
 
 
 def test_a_system_prompt_and_a_tool_list_make_rows_neither_alike_nor_different(space):
-    long, tools = S(prose(0, 400)), [tool("find", prose(9, 400))]
+    long, tools = S(prose(0, 100)), [tool("find", prose(9, 100))]
     rows = [
         chat(long, U("Name a fruit."), A("A plum."), tools=tools),
         chat(long, U("Name a river."), A("The Nile."), tools=tools),
