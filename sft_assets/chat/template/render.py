@@ -9,6 +9,7 @@ import jinja2
 import jinja2.ext
 import minijinja
 
+from sft_assets.chat.template.growth import may_explode
 from sft_assets.core.errors import UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
 
@@ -47,12 +48,18 @@ class ChatTemplate:
     def __init__(self, source: str, constants: dict[str, Any]) -> None:
         self.source = source
         self._constants = {"tools": None, "documents": None, "add_generation_prompt": False, **constants}
-        sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols])
-        sandbox.filters["tojson"] = _tojson
+        sandbox = Sandbox(
+            "tokenizer.chat_template",
+            filters={"tojson": _tojson},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_GenerationTag, jinja2.ext.loopcontrols],
+        )
         try:
             self._jinja2 = sandbox.from_string(source, globals=_GLOBALS)
         except jinja2.TemplateSyntaxError as error:
             raise UserError(f"tokenizer.chat_template, line {error.lineno}: {error.message}") from None
+        self._needs_sandbox = may_explode(sandbox.parse(source))
         self._minijinja = minijinja.Environment(
             loader={"chat": source}.get,
             trim_blocks=True,
@@ -62,7 +69,7 @@ class ChatTemplate:
             globals=_GLOBALS,
             auto_escape_callback=lambda name: False,
             debug=False,
-            fuel=10_000_000,
+            fuel=1_000_000,
         )
 
     @property
@@ -84,10 +91,12 @@ class ChatTemplate:
         return render_bounded(self._jinja2, {**self._constants, **variables}, "the template refused the row")
 
     def render_quickly(self, variables: dict[str, Any]) -> str | None:
-        """Renders with minijinja, or returns None if that fails.
+        """Renders with minijinja, or returns None if that fails or isn't safe.
 
         Use the result only where it agrees with a text that Jinja2 rendered.
         """
+        if self._needs_sandbox:
+            return None
         try:
             return str(self._minijinja.render_template("chat", **{**self._constants, **variables}))
         except Exception:
