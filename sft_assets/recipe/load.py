@@ -78,6 +78,6 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if not isinstance(data, dict):
         raise UserError(f"{path}: a recipe is a mapping with the keys `tokenizer`, `sources` and `datasets`.")
     try:
-        return Recipe.model_validate(data).anchored_at(path.absolute().parent)
+        return Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(path.absolute().parent)
     except ValidationError as error:
         fail_without_secrets(explain(error, str(path)))
