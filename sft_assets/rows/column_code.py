@@ -14,6 +14,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
 from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null
 
+SYNTAX_ERRORS = (jinja2.TemplateSyntaxError, RecursionError, ValueError)
 _GUARDS = ("defined", "undefined", "none", "default", "d")  # the tests and filters that ask for a missing value
 
 
@@ -21,10 +22,16 @@ class ColumnSandbox(Sandbox):
     """The sandbox in which `a.b` is what the data holds, and nothing is random."""
 
     def __init__(self, key: str, undefined: type[jinja2.Undefined]) -> None:
-        super().__init__(undefined=undefined, keep_trailing_newline=True)
-        self.place = f"`{key}`"
+        super().__init__(f"`{key}`", undefined=undefined, keep_trailing_newline=True)
         del self.globals["lipsum"], self.filters["random"]
         self.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Returns a method. One that is misspelt, or not allowed, must not pass for a missing value."""
+        method = super().getattr(obj, attribute)
+        if isinstance(method, jinja2.Undefined) and not isinstance(obj, jinja2.Undefined):
+            raise TypeError(f"a {type(obj).__name__} has no method `{attribute}` that can be used here")
+        return method
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if not isinstance(obj, dict | list | str) or isinstance(argument, slice):
@@ -60,7 +67,7 @@ class ColumnTemplate:
         sandbox = ColumnSandbox(key, _Unwritable)
         try:
             code = ColumnCode(key, sandbox.parse(source), sandbox)
-        except (jinja2.TemplateSyntaxError, RecursionError) as error:
+        except SYNTAX_ERRORS as error:
             raise syntax_error(key, error) from None
         self.columns, self.render = code.columns, code.render
 
@@ -68,7 +75,7 @@ class ColumnTemplate:
 def syntax_error(key: str, error: Exception) -> UserError:
     if isinstance(error, jinja2.TemplateSyntaxError):
         return UserError(f"{key}, line {error.lineno}: {error.message}")
-    return UserError(f"{key} is nested too deeply.")
+    return UserError(f"{key} is nested too deeply." if isinstance(error, RecursionError) else f"{key}: {error!s:.200}")
 
 
 class _Unwritable(jinja2.StrictUndefined):

@@ -35,6 +35,11 @@ def is_true(value: Any) -> bool:
     return bool(_spelled(value) if isinstance(value, str) else value)
 
 
+def unless_false(value: Any) -> Any:
+    """Returns a value as it is, unless it is a text that spells false or 0."""
+    return _spelled(value) if isinstance(value, str) and value and not is_true(value) else value
+
+
 def as_number(value: Any) -> Any:
     """Returns the number that a text spells, and any other value as it is."""
     if not (isinstance(value, str) and len(value) < _LONGEST_SPELLING and _NUMBER.fullmatch(text := value.strip())):

@@ -12,10 +12,10 @@ from jinja2.visitor import NodeTransformer
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Note
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.column_code import ColumnCode, ColumnSandbox, syntax_error
+from sft_assets.rows.column_code import SYNTAX_ERRORS, ColumnCode, ColumnSandbox, syntax_error
 from sft_assets.rows.columns import is_null
 from sft_assets.rows.rules.base import Outcome, Rule
-from sft_assets.rows.rules.comparing import as_number, compare, is_true
+from sft_assets.rows.rules.comparing import as_number, compare, is_true, unless_false
 
 NO_VALUE = Note(
     "no_value",
@@ -33,12 +33,12 @@ class Where(Rule):
     def __init__(self, spec: SourceSpec) -> None:
         sandbox = ColumnSandbox("where", _Null)
         sandbox.globals = {"range": sandbox.globals["range"]}
-        sandbox.filters |= {"_compare": compare, "_is_true": is_true, "_as_number": as_number}
+        sandbox.filters |= {f"_{own.__name__}": own for own in (as_number, compare, is_true, unless_false)}
         try:
             test = _filtered("_is_true", _ByValue().visit(_parse(str(spec.where), sandbox)))
-            tree = nodes.Template([nodes.If(test, [nodes.Output([nodes.TemplateData("1")])], [], [])])
+            tree = nodes.Template([nodes.Output([test])])
             self._code = ColumnCode("where", tree.set_lineno(1), sandbox)  # type: ignore[arg-type]
-        except (jinja2.TemplateSyntaxError, RecursionError) as error:
+        except SYNTAX_ERRORS as error:
             raise syntax_error("where", error) from None
         self.columns = self._code.columns
         self._guarded = {str(step) for column in self.columns if column.is_guarded for step in column.path}
@@ -46,7 +46,7 @@ class Where(Rule):
     def apply(self, value: dict[str, Any]) -> Outcome | None:
         missed: list[str] = []
         _missed.set(missed)
-        is_kept = self._code.render(value)
+        is_kept = self._code.render(value) == "True"
         if is_kept and not missed:
             return None
         notes = tuple(NO_VALUE.about(name) for name in dict.fromkeys(missed) if name not in self._guarded)
@@ -94,21 +94,14 @@ class _ByValue(NodeTransformer):
             ]
             return reduce(nodes.And, tests)
         if isinstance(node, nodes.And | nodes.Or):
-            # As Python's: `(score or 0) > 3` gets one of the two values.
-            first, second = (node.left, node.right) if isinstance(node, nodes.Or) else (node.right, node.left)
-            return nodes.CondExpr(_filtered("_is_true", node.left), first, second) if _is_plain(node.left) else node
-        if isinstance(node, nodes.Not):
+            node.left = _filtered("_unless_false", node.left)  # and not a flag, since `(score or 0) > 3` wants a value
+        elif isinstance(node, nodes.Not):
             node.node = _filtered("_is_true", node.node)
         elif isinstance(node, nodes.CondExpr):
             node.test = _filtered("_is_true", node.test)
         elif isinstance(node, nodes.BinExpr):
             node.left, node.right = _filtered("_as_number", node.left), _filtered("_as_number", node.right)
         return node
-
-
-def _is_plain(node: nodes.Node) -> bool:
-    """Tells whether an expression may give a row's own value, which may be the text "false"."""
-    return isinstance(node, nodes.Name | nodes.Getattr | nodes.Getitem | nodes.CondExpr)
 
 
 class _Null(jinja2.ChainableUndefined):
