@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_assets.core.notes import UNUSED_COLUMN, Finding, Note, merge_findings
+from sft_assets.core.notes import RULE_TOPICS, UNUSED_COLUMN, Finding, Note, merge_findings
 from sft_assets.core.ragged import runs_of
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.candidates import row_starts, usable
@@ -24,7 +24,7 @@ STEP = "account"
 _REASONS = [fate for fate in Fate if fate > Fate.cut]
 _ANSWERS_LEFT_OUT = Note(
     "answers_left_out",
-    "one of the examples that the row gave was too long or a duplicate, and was left out",
+    "one of the row's examples was left out, as too long, a duplicate or contaminated",
     "max_length",
     "A larger `max_length` keeps those that were too long.",
 )
@@ -178,6 +178,6 @@ def _counts_by_topic(findings: list[Finding]) -> dict[str, int]:
     """Returns how many rows or files each topic holds for: of a topic with several subjects, the commonest."""
     counts: dict[str, int] = {}
     for finding in findings:
-        if (topic := finding.note.topic) != UNUSED_COLUMN.topic:
+        if (topic := finding.note.topic) not in (UNUSED_COLUMN.topic, *RULE_TOPICS):
             counts[topic] = max(counts.get(topic, 0), finding.count)
     return counts

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sft_assets.core.ragged import run_starts
 from sft_assets.kinds.base import Fate
@@ -60,9 +62,16 @@ def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
     candidates["source"] = entry.source
     candidates["fate"] = fit.fates
     if job.curated and (drops := job.curated.drops_of(number)):
-        reasons, rows = np.array(drops["reason"].to_pylist()), np.from_dlpack(drops["row"].combine_chunks())
         for fate in (Fate.near_duplicate, Fate.contaminated):
-            candidates["fate"][np.isin(shard.rows, rows[reasons == fate.name])] = fate
+            candidates["fate"][_are_named(shard, drops.filter(pc.equal(drops["reason"], fate.name)))] = fate
+
+
+def _are_named(shard: TokenShard, drops: pa.Table) -> np.ndarray:
+    """Returns whether curating drops each example. It may drop just one of the rows that `transform` made of a row."""
+    parts = 0 if shard.parts is None else shard.parts
+    return np.isin(
+        shard.rows.astype(np.int64) << 32 | parts, np.asarray(drops["row"]) << 32 | np.asarray(drops["part"])
+    )
 
 
 def first_entries(shard: TokenShard, entries: np.ndarray) -> np.ndarray:

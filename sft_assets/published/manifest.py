@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sft_assets.core.errors import Damaged
-from sft_assets.core.notes import ReportedWarning
+from sft_assets.core.notes import ReportedWarning, RuleCount
 from sft_assets.published.matches import MatchSample
 
 FORMAT_VERSION = 1
@@ -103,6 +103,7 @@ class Manifest(msgspec.Struct, frozen=True):
     # Release 0.1 wrote none of these.
     warning_details: list[ReportedWarning] = []  # beside `warnings`
     unused_columns: dict[str, list[str]] = {}  # by source
+    rules: dict[str, list[RuleCount]] = {}  # by source, for those that have any
     matches: list[MatchSample] = []
     tokens: dict[str, TokenAccount] = {}  # by source
     histograms: Histograms | None = None

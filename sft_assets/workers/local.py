@@ -86,6 +86,15 @@ class _WithoutPandas(MetaPathFinder):
             raise ModuleNotFoundError("pandas is hidden from the workers of sft-assets", name=name)
 
 
+def _keep_pandas_from_pyarrow() -> None:
+    """Has pyarrow look for pandas while it is hidden. It looks only once, and a user's `transform` may import it."""
+    sys.meta_path.insert(0, finder := _WithoutPandas())
+    try:
+        importlib.import_module("pyarrow").array([0])
+    finally:
+        sys.meta_path.remove(finder)
+
+
 def _prepare_worker(parent: int) -> None:
     """Makes a worker leave Ctrl-C to its parent, and exit if that is killed."""
 
@@ -94,7 +103,7 @@ def _prepare_worker(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # rows are many small containers, and make no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    _keep_pandas_from_pyarrow()
