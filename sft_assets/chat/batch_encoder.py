@@ -17,7 +17,7 @@ from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
 from sft_assets.core.notes import CONTROL_TEXT, Note
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.segments import MAX_TURNS
+from sft_assets.core.segments import MAX_TURNS, SEGMENT
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.accounting import notes_of_unused
@@ -29,6 +29,10 @@ JOINED_BARE = Note(
     "as_chat",
     "Set `as_chat: true` to make them turns under the template, or `as_chat: false` to keep them so.",
 )
+# Under `split_turns` each example repeats all that came before it, so a row's examples grow as the square of its turns.
+MAX_SPLIT_MESSAGES = 1_000_000
+MAX_SPLIT_CHARACTERS = 2**27
+_ALIGNED_AT_ONCE = 2**23  # characters. Aligning takes some tens of bytes for each token.
 # Every row is asked for these, and `map` takes half as long as a generator.
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")
 
@@ -40,30 +44,37 @@ class BatchEncoder:
         self._options = options
 
     def encode(self, conversations: Sequence[Conversation]) -> EncodedRows:
-        """Labels each conversation's text, and then encodes all the texts at once."""
-        all_examples: list[Conversation] = []
-        all_texts: list[LabelledText] = []
-        all_literal_parts: list[LiteralParts] = []
+        """Labels each conversation's text, and encodes many texts at once."""
+        aligner = _Aligner(self._text)
         rows: list[int] = []
         rejected: dict[int, RowRejected] = {}
         notes: dict[int, Collection[Note]] = {}
         for index, conversation in enumerate(conversations):
             try:
                 examples = self._examples(conversation)
-                texts = [self._label(example) for example in examples]
+                texts = self._label_all(examples)
                 literal_parts = [encode_literal_parts(text, self._text) for text in texts]
             except ROW_ERRORS as error:
                 rejected[index] = as_rejection(error)
                 continue
-            all_examples += examples
-            all_texts += texts
-            all_literal_parts += literal_parts
+            for example, text, literal in zip(examples, texts, literal_parts, strict=True):
+                aligner.add(example, text, literal)
             rows += [index] * len(texts)
             if found := self._notes(conversation, texts):
                 notes[index] = found
-        ids, segments = align(all_texts, all_literal_parts, self._text)
-        _leave_context_untrained(all_examples, segments)
-        return EncodedRows(ids, segments, rows, rejected, notes)
+        return EncodedRows(*aligner.finish(), rows, rejected, notes)
+
+    def _label_all(self, examples: list[Conversation]) -> list[LabelledText]:
+        """Labels the examples of one row. Rejects it once they hold too much text together."""
+        if len(examples) == 1:
+            return [self._label(examples[0])]
+        texts, characters = [], 0
+        for example in examples:
+            texts.append(self._label(example))
+            characters += sum(map(len, texts[-1].parts))
+            if characters > MAX_SPLIT_CHARACTERS:
+                raise _too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
+        return texts
 
     def _notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
         """Returns what users should know of a row, each thing once and always in the same order."""
@@ -95,6 +106,8 @@ class BatchEncoder:
             raise RowRejected("empty_answer", "every answer is empty")
         if not self._options.split_turns:
             return [conversation]
+        if (total := sum(answers) + len(answers)) > MAX_SPLIT_MESSAGES:
+            raise _too_large_to_split(f"{total:,} messages; the limit is {MAX_SPLIT_MESSAGES:,}")
         context = [replace(message, trainable=False) for message in messages]
         return [
             replace(conversation, messages=[*context[:turn], messages[turn]])
@@ -150,6 +163,44 @@ class BatchEncoder:
     def _labeller(self, template: str) -> ProvenLabeller:
         constants = self._info.special_tokens | self._options.template_args
         return ProvenLabeller(self._info.templates[template], constants, self._text.reference)
+
+
+class _Aligner:
+    """Encodes labelled texts in groups of bounded size."""
+
+    def __init__(self, text_encoder: TextEncoder) -> None:
+        self._text = text_encoder
+        self._examples: list[Conversation] = []
+        self._texts: list[LabelledText] = []
+        self._literal_parts: list[LiteralParts] = []
+        self._characters = 0
+        self._done: list[tuple[Ragged, Ragged]] = []
+
+    def add(self, example: Conversation, text: LabelledText, literal_parts: LiteralParts) -> None:
+        if self._characters > _ALIGNED_AT_ONCE:
+            self._align()
+        self._examples.append(example)
+        self._texts.append(text)
+        self._literal_parts.append(literal_parts)
+        self._characters += sum(map(len, text.parts))
+
+    def finish(self) -> tuple[Ragged, Ragged]:
+        """Returns the ids and the segments of all the texts."""
+        self._align()
+        if len(self._done) == 1:
+            return self._done[0]
+        ids, segments = zip(*self._done, strict=True)
+        return Ragged.concatenate(ids, np.uint32), Ragged.concatenate(segments, SEGMENT)
+
+    def _align(self) -> None:
+        ids, segments = align(self._texts, self._literal_parts, self._text)
+        _leave_context_untrained(self._examples, segments)
+        self._done.append((ids, segments))
+        self._examples, self._texts, self._literal_parts, self._characters = [], [], [], 0
+
+
+def _too_large_to_split(what: str) -> RowRejected:
+    return RowRejected("too_large", f"under `split_turns`, its examples would hold {what}")
 
 
 def _is_blank(message: Message) -> bool:

@@ -8,6 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.paths import stat_of_file
 from sft_assets.core.urls import fail_without_secrets
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.section import explain
@@ -60,10 +61,10 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     path = Path(recipe)
-    if path.is_dir():
-        path /= "recipe.yaml"
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if path.is_dir():
+            path /= "recipe.yaml"
+        if stat_of_file(path).st_size > MAX_BYTES:
             raise UserError(f"{path} is over 1 MiB, the limit for a recipe. If it is data, name it in one.")
         data = yaml.load(path.read_bytes(), _Loader)
     except FileNotFoundError:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sft_assets.core.errors import UserError, suggest
+from sft_assets.core.paths import stat_of_file
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import DataFile, choose_data_files, stamp_of
 from sft_assets.sources.folder import default_files
@@ -49,7 +50,7 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: set[Path
         path = base / name
         if re.search("[\udc80-\udcff]", str(path)):
             raise UserError(f"the name of {str(path)!r} is not UTF-8. Rename the file.")
-        stat = path.stat()
+        stat = stat_of_file(path)
         stamp = stamp_of(stat)
         digest = digests.get(stamp) or (checksum(path) if read else stamp)
         return DataFile(name, str(path), stat.st_size, digest, stamp, card=choice.options)
@@ -61,12 +62,13 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: set[Path
 def _find(place: str, exclude: set[Path]) -> tuple[Path, list[str]]:
     """Returns a base folder, and the sorted names within it of the files that `place` matches."""
     path = Path(place)
-    if path.is_file():
+    if os.path.lexists(path) and not path.is_dir():
+        stat_of_file(path)
         return path.parent, [path.name]
     base = next(folder for folder in (path, *path.parents) if folder.exists())
     matches = [path] if base == path else _glob(place, base)
     exclude = exclude - {base.resolve(), *base.resolve().parents}  # what is asked for by name is read
-    matches = [match for match in matches if exclude.isdisjoint(match.resolve().parents)]
+    matches = [match for match in matches if exclude.isdisjoint(Path(os.path.realpath(match)).parents)]
     files = {file for match in matches for file in _files_under(match, exclude, set())}
     return base, sorted(file.relative_to(base).as_posix() for file in files)
 
@@ -113,9 +115,10 @@ def _files_under(path: Path, exclude: set[Path], ancestors: set[Path]) -> Iterat
 
 def _refuse_several_splits(folder: Path) -> None:
     """Raises if the folder is a saved `DatasetDict` of several splits: reading it all would train on the test split."""
+    path = folder / "dataset_dict.json"
     try:
-        splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
-    except (OSError, ValueError, KeyError):
+        splits = list(map(str, json.loads(path.read_bytes())["splits"])) if path.is_file() else []
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return
     if len(splits) > 1:
         raise UserError(f"{folder} holds the splits {', '.join(splits)}. Choose with `split`.")

@@ -24,6 +24,8 @@ MAX_EXPANSION, EXPANSION_GRACE = 500, 256 << 20
 SHARED_ROW_BYTES = 64 << 10
 _MOST_ROWS_PER_BYTE = 2  # rows that differ can't be packed tighter
 _SHORTEST_SHARING_LINE = 256
+# Each line costs time, however short. Past both of these figures, an archive is little but one line over and over.
+MAX_LINES_PER_BYTE, LINES_GRACE = 25, 5_000_000
 _READ_AHEAD = 128 << 10  # the most that a codec has read and not yet unpacked
 
 
@@ -49,9 +51,10 @@ def _distinct_lines(block: bytes) -> int:
 
 class Stream:
     def __init__(self, file: DataFile, source: BinaryIO, encoding: str | None) -> None:
-        self._file = file
+        self.file = file
         self._source = source
         self._unpacked_bytes = 0
+        self._unpacked_lines = 0
         self._head: bytes | None = None
         self.content = _decompressed(file, source)
         first_block = self.content.read(BLOCK_BYTES)
@@ -74,7 +77,7 @@ class Stream:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
             if not self._is_encoding_given and self._head[:40].count(0) > 10:
                 raise UserError(
-                    f"{self._file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le."
+                    f"{self.file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le."
                 )
             is_classic_mac = b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(b"\n")
             if is_classic_mac:
@@ -87,6 +90,20 @@ class Stream:
         yield self.head
         yield from self._blocks
 
+    def blocks_of_lines(self) -> Iterator[bytes]:
+        """Yields the blocks for a reader that will look at each line. Raises if there are absurdly many."""
+        for block in self.blocks():
+            self.refuse_crowded(self._unpacked_lines, "lines")
+            yield block
+
+    def refuse_crowded(self, count: int, what: str) -> None:
+        """Raises if this many lines or rows are too many for the part of an archive that has been read."""
+        if count > LINES_GRACE and count > MAX_LINES_PER_BYTE * self._source.tell():
+            raise UserError(
+                f"{self.file} unpacks to over {LINES_GRACE:,} {what}, and over {MAX_LINES_PER_BYTE} for each of its "
+                "bytes, so nearly all are blank or the same. If it is real data, unpack it."
+            )
+
     def stored_size(self, text_bytes: int) -> int:
         """Estimates how many bytes of the stored file this much of its text took."""
         return round(text_bytes * self._source.tell() / max(self._unpacked_bytes, 1))
@@ -97,11 +114,13 @@ class Stream:
         while block:
             held.append(block)
             self._unpacked_bytes += len(block)
+            if self.content is not self._source:
+                self._unpacked_lines += block.count(b"\n") or block.count(b"\r")
             packed = self._source.tell()
             usual = MAX_EXPANSION * max(packed - _READ_AHEAD, 0)
             if self._unpacked_bytes > usual:
                 rows += _distinct_lines(block)
-            refuse_bomb(self._file, packed, self._unpacked_bytes, rows)
+            refuse_bomb(self.file, packed, self._unpacked_bytes, rows)
             if self._unpacked_bytes <= usual + _allowance(packed, rows):
                 yield from held
                 held.clear()

@@ -1,7 +1,7 @@
 """A unit of work: a bounded piece of one file, cut the same way for any number of workers."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -15,6 +15,7 @@ UNIT_BYTES = 16 << 20
 ROW_OVERHEAD = 100  # what a parsed row adds to a unit, besides its text
 MAX_ROW_BYTES = 32 << 20
 MAX_NESTING = 100
+MAX_JUNK_ROWS = 100_000  # in one unit. Each would be held, and listed in the ledger.
 _IO_FAILURES = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 
 
@@ -57,6 +58,21 @@ class ParsedRows:
 
     def rows(self) -> Iterator[Any]:
         return iter(self.items)
+
+
+def limit_junk(file: DataFile, items: Iterable[Any]) -> Iterator[Any]:
+    """Yields a unit's items. Raises if very many can't be read or hold nothing, as in a file that is not data."""
+    junk = 0
+    for item in items:
+        if (type(item) not in (dict, list) or not item) and item is not Blank:
+            junk += 1
+            if junk > MAX_JUNK_ROWS:
+                example = item.detail if isinstance(item, RowRejected) else f"{item!r:.60}"
+                raise UserError(
+                    f"{file} has over {MAX_JUNK_ROWS:,} rows of junk within {UNIT_BYTES >> 20} MiB, which is the "
+                    f"limit. One of them: {example.rstrip('.')}. Remove them, or check the source's `format`."
+                )
+        yield item
 
 
 def too_large() -> RowRejected:

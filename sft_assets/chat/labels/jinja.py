@@ -25,7 +25,7 @@ from sft_assets.core.errors import RowRejected
 from sft_assets.rows.conversation import Conversation
 from sft_assets.tokenizer.reference import Reference
 
-_MAX_SKELETONS = 4096
+_SKELETON_CHARACTERS = 2**22  # of the shapes in the cache: some 4,000 of them, or a few very long ones
 
 
 class _Skeleton(NamedTuple):
@@ -49,6 +49,7 @@ class JinjaLabeller:
         marker_patterns = [re.escape(marker) for marker in markers if len(marker) > 1]
         self._control_text = re.compile("|".join([reference.special_pattern.pattern, *marker_patterns]))
         self._skeletons: dict[str, _Skeleton | None] = {}
+        self._cached_characters = 0
 
     def label(self, conversation: Conversation) -> LabelledText:
         """Renders the conversation and labels its text. Raises `RowRejected` if a message can't be located."""
@@ -93,8 +94,10 @@ class JinjaLabeller:
         blank_variables = to_variables(conversation, self.conventions.notation, sentinels)
         shape = repr(blank_variables)
         if shape not in self._skeletons:
-            if len(self._skeletons) >= _MAX_SKELETONS:
+            if self._cached_characters > _SKELETON_CHARACTERS:
                 self._skeletons.clear()
+                self._cached_characters = 0
+            self._cached_characters += len(shape)
             self._skeletons[shape] = self._make_skeleton(blank_variables, sentinels, _roles(conversation))
         skeleton = self._skeletons[shape]
         texts = [fragment.text for fragment in sentinels.fragments]

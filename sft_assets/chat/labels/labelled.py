@@ -18,6 +18,10 @@ def pack_label(turn: int, kind: SegmentKind) -> int:
     return turn << 8 | kind
 
 
+def turn_of(label: int) -> int:
+    return label >> 8
+
+
 def unpack_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the turns and the kinds of packed labels."""
     return labels >> 8, labels & (UNTRAINED - 1)

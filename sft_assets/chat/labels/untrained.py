@@ -1,11 +1,13 @@
 """Leave parts of an answer untrained, under any layout, by finding its content in the labelled text."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
-from sft_assets.chat.labels.labelled import UNTRAINED, LabelledText, pack_label
+from sft_assets.chat.labels.labelled import UNTRAINED, LabelledText, pack_label, turn_of
 from sft_assets.chat.template.sentinels import split_reasoning
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.segments import SegmentKind
@@ -34,16 +36,39 @@ def is_all_context(message: Message) -> bool:
 
 def mark_untrained(labelled: LabelledText, messages: list[Message]) -> None:
     """Cuts the answers' runs at their untrained spans, and marks those. Rejects the row if they can't be placed."""
-    for turn, message in enumerate(messages):
-        if message.untrained and message.trainable and message.role == "assistant":
-            _mark_answer(labelled, turn, message)
-
-
-def _mark_answer(labelled: LabelledText, turn: int, message: Message) -> None:
     text = "".join(labelled.parts)
     runs = list(zip(pairwise(accumulate(labelled.lengths, initial=0)), labelled.labels, strict=True))
-    kinds = (SegmentKind.assistant, SegmentKind.reasoning, SegmentKind.tool_call)
-    text_label, *_ = own_labels = [pack_label(turn, kind) for kind in kinds]
+    runs_by_turn: defaultdict[int, list[tuple[Span, int]]] = defaultdict(list)
+    for span, label in runs:
+        runs_by_turn[turn_of(label)].append((span, label))
+    spans_by_label: dict[int, list[Span]] = {}
+    for turn, message in enumerate(messages):
+        if message.untrained and message.trainable and message.role == "assistant":
+            spans = _place_spans(text, runs_by_turn[turn], turn, message)
+            spans_by_label |= dict.fromkeys(_labels_of_answer(turn), spans)
+
+    labelled.lengths, labelled.labels = [], []
+    for run, label in runs:
+        for length, is_context in _cut_run(run, spans_by_label.get(label, [])):
+            labelled.lengths.append(length)
+            labelled.labels.append(label | UNTRAINED if is_context else label)
+
+
+def _labels_of_answer(turn: int) -> list[int]:
+    return [pack_label(turn, kind) for kind in (SegmentKind.assistant, SegmentKind.reasoning, SegmentKind.tool_call)]
+
+
+def _cut_run(run: Span, spans: list[Span]) -> Iterator[tuple[int, bool]]:
+    """Yields the length of each piece of a run between the edges of the spans, and whether a span covers it."""
+    start, stop = run
+    starts, stops = sorted(first for first, _ in spans), sorted(last for _, last in spans)
+    for left, right in pairwise(sorted({start, stop, *(edge for edge in starts + stops if start < edge < stop)})):
+        yield right - left, bisect_right(starts, left) > bisect_right(stops, left)
+
+
+def _place_spans(text: str, runs: list[tuple[Span, int]], turn: int, message: Message) -> list[Span]:
+    """Returns where an answer's untrained spans lie in the text, given the runs of its turn."""
+    text_label, *_ = own_labels = _labels_of_answer(turn)
     own_runs = [span for span, label in runs if label in own_labels]
     text_runs = [span for span, label in runs if label == text_label]
 
@@ -57,16 +82,7 @@ def _mark_answer(labelled: LabelledText, turn: int, message: Message) -> None:
             places = _find_content(answer, text, own_runs, text_runs)
     if places is None:
         raise RowRejected("unplaced", f"can't tell where the untrained parts of message {turn + 1} lie in the text")
-    spans = _move_spans(message, places, text)
-
-    labelled.lengths, labelled.labels = [], []
-    for (start, stop), label in runs:
-        own_spans = spans if label in own_labels else []
-        cuts = sorted({start, stop, *(edge for span in own_spans for edge in span if start < edge < stop)})
-        for left, right in pairwise(cuts):
-            is_context = any(first <= left < last for first, last in own_spans)
-            labelled.lengths.append(right - left)
-            labelled.labels.append(label | UNTRAINED if is_context else label)
+    return [(start, stop) for start, stop in _move_spans(message, places, text) if start <= stop]
 
 
 def _inked(text: str, spans: list[Span]) -> list[int]:
@@ -97,7 +113,8 @@ def _move_spans(message: Message, places: list[int], text: str) -> list[Span]:
             return places[count]
         # It is in white space, of which the template may have kept less.
         if count == 0:
-            return max(places[0] - (inked[0] - offset), len(text[: places[0]].rstrip()))
+            before = text[max(places[0] - (inked[0] - offset), 0) : places[0]]
+            return places[0] - len(before) + len(before.rstrip())
         after = places[count - 1] + 1
         space = text[after : after + offset - inked[count - 1] - 1]
         return after + len(space) - len(space.lstrip())

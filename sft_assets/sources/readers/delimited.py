@@ -16,7 +16,7 @@ from sft_assets.sources import units
 from sft_assets.sources.files import CardOptions, DataFile, suffix_of
 from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
-from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, too_large
+from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, limit_junk, too_large
 
 TITLE = Note(
     "csv_title",
@@ -74,9 +74,12 @@ def csv_units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int)
         header = _column_names(file, list(names), header_line)
         if delimiter == "\t":
             body = _noting_swallowed_rows(body, notes)
+        chosen = set(card.columns or ())
+        kept = [name for number, name in enumerate(header) if name in chosen or number in chosen]
         for items, size in _parsed_rows(header, body, unit_bytes):
-            if card.columns:
-                items = [_only_columns(item, header, card.columns) for item in items]
+            items = list(limit_junk(file, items))
+            if chosen:
+                items = [_only_columns(item, kept) for item in items]
             yield ParsedRows(items, stream.stored_size(size), tuple(notes))
             notes.clear()
     except csv.Error as error:
@@ -131,20 +134,21 @@ def _noting_swallowed_rows(records: Iterator[list[str]], notes: list[Note]) -> I
     yield from records
 
 
-def _only_columns(item: Any, header: list[str], columns: tuple[str | int, ...]) -> Any:
+def _only_columns(item: Any, names: list[str]) -> Any:
     if isinstance(item, RowRejected):
         return item
-    return {name: item[name] for number, name in enumerate(header) if name in item and {name, number} & set(columns)}
+    return {name: item[name] for name in names if name in item}
 
 
 def _parsed_rows(header: list[str], records: Iterator[list[str]], unit_bytes: int) -> Iterator[tuple[list[Any], int]]:
     """Yields the rows of each unit, with the length of their text."""
     items: list[Any] = []
     size = 0
+    fewest_cells = max((number for number, name in enumerate(header, 1) if name), default=0)
     for cells in records:
         # A lone `""` is a row with an empty cell, unlike a blank line or a line of delimiters.
         if "".join(cells).strip() or cells == [""]:
-            items.append(_row(header, cells))
+            items.append(_row(header, cells, fewest_cells))
         size += sum(map(len, cells)) + len(cells)
         if size + ROW_OVERHEAD * len(items) >= unit_bytes:
             yield items, size
@@ -153,7 +157,7 @@ def _parsed_rows(header: list[str], records: Iterator[list[str]], unit_bytes: in
         yield items, size
 
 
-def _row(header: list[str], cells: list[str]) -> Any:
+def _row(header: list[str], cells: list[str], fewest_cells: int) -> Any:
     text = "".join(cells)
     if len(text) > units.MAX_ROW_BYTES:
         return too_large()
@@ -162,7 +166,7 @@ def _row(header: list[str], cells: list[str]) -> Any:
             text.encode(errors="surrogateescape").decode()
         except UnicodeDecodeError as error:
             return bad_encoding(error)
-    if any(header[len(cells) :]) or any(cells[len(header) :]):
+    if len(cells) < fewest_cells or any(cells[len(header) :]):
         return RowRejected("bad_columns", f"{len(cells)} cells under {len(header)} columns: {text[:60]!r}")
     return {name: cell for name, cell in zip(header, cells, strict=False) if name or cell}
 

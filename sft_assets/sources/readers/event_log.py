@@ -75,7 +75,7 @@ def _is_agent_event(row: dict[str, Any]) -> bool:
 
 def event_log_unit(file: DataFile, stream: Stream) -> Unit:
     data = bytearray()
-    for block in stream.blocks():
+    for block in stream.blocks_of_lines():
         data += block
         if len(data) > units.MAX_ROW_BYTES:
             line = data.count(b"\n", 0, units.MAX_ROW_BYTES) + 1

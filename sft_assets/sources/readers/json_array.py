@@ -18,7 +18,7 @@ from sft_assets.sources import units
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers.json_lines import parse_row
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import ROW_OVERHEAD, Blank, Unit
+from sft_assets.sources.units import ROW_OVERHEAD, Blank, Unit, limit_junk
 
 _BETWEEN_OBJECTS = b", \t\r\n"
 _STRUCTURAL = np.zeros(256, bool)
@@ -30,12 +30,13 @@ _DEPTH_CHANGE[list(b"]}")] = -1
 
 @dataclass(frozen=True)
 class JsonRows:
+    file: DataFile
     texts: list[bytes]
     size: int
     notes: tuple[Note, ...] = ()
 
     def rows(self) -> Iterator[Any]:
-        return (row for row in map(parse_row, self.texts) if row is not Blank)
+        return limit_junk(self.file, (row for row in map(parse_row, self.texts) if row is not Blank))
 
 
 class _Scanner:
@@ -79,10 +80,10 @@ def array_units(file: DataFile, stream: Stream, field: str | None, unit_bytes: i
         texts.append(text)
         size += len(text) + 1
         if size + ROW_OVERHEAD * len(texts) >= unit_bytes:
-            yield JsonRows(texts, stream.stored_size(size))
+            yield JsonRows(file, texts, stream.stored_size(size))
             texts, size = [], 0
     if texts:
-        yield JsonRows(texts, stream.stored_size(size))
+        yield JsonRows(file, texts, stream.stored_size(size))
 
 
 def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[bytes]:
@@ -96,6 +97,7 @@ def _row_texts(file: DataFile, stream: Stream, field: str | None) -> Iterator[by
     unfinished = bytearray()  # the start of a row, from earlier blocks
     count = 0
     for block in filter(None, chain([head.removeprefix(b"[")], blocks)):
+        stream.refuse_crowded(count, "rows")
         start = 0
         for end, depth in _row_ends(scanner, block, is_array):
             if is_array:
@@ -149,9 +151,10 @@ def _require_end(file: DataFile, blocks: Iterator[bytes], in_object: bool) -> No
 def _from_field(file: DataFile, head: bytes, field: str) -> bytes:
     """Returns `head` from the opening bracket of the array under the top-level key `field`."""
     key = json.dumps(field, ensure_ascii=False).encode()
+    scanner, scanned = _Scanner(), 0
     for match in re.finditer(re.escape(key) + rb"\s*:\s*(?=\[)", head):
-        scanner = _Scanner()
-        scanner.scan(head[: match.start()])
+        scanner.scan(head[scanned : match.start()])
+        scanned = match.start()
         if scanner.depth == 1 and not scanner.in_string:
             return head[match.end() :]
     raise UserError(f"{file}: found no list under the key `{field}` in its first megabyte. Check the source's `field`.")

@@ -15,7 +15,7 @@ from sft_assets.sources import units
 from sft_assets.sources.files import DataFile, suffix_of
 from sft_assets.sources.readers.lines import Block, ByteRange, cut_lines
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import MAX_NESTING, Blank, Unit, bad_encoding, too_large
+from sft_assets.sources.units import MAX_NESTING, Blank, Unit, bad_encoding, limit_junk, too_large
 
 _CONTAINERS = frozenset({dict, list})
 _decode = msgspec.json.Decoder().decode
@@ -23,6 +23,7 @@ _decode = msgspec.json.Decoder().decode
 
 @dataclass(frozen=True)
 class JsonLines:
+    file: DataFile
     piece: ByteRange | Block
     notes: tuple[Note, ...] = ()
 
@@ -31,11 +32,11 @@ class JsonLines:
         return self.piece.size
 
     def rows(self) -> Iterator[Any]:
-        return map(parse_row, self.piece.lines())
+        return limit_junk(self.file, map(parse_row, self.piece.lines()))
 
 
 def jsonl_units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Unit]:
-    return map(JsonLines, cut_lines(file, stream, unit_bytes))
+    return (JsonLines(file, piece) for piece in cut_lines(file, stream, unit_bytes))
 
 
 def is_json_lines(head: bytes, name: str) -> bool:
@@ -54,6 +55,8 @@ def parse_row(data: bytes) -> Any:
     """Returns the value that `data` holds, or `Blank`, or a `RowRejected` that says what is wrong."""
     if len(data) > units.MAX_ROW_BYTES:
         return too_large()
+    if not data or data.isspace():
+        return Blank
     try:
         row = _decode(data)
     except RecursionError:

@@ -67,7 +67,7 @@ def line_blocks(stream: Stream, unit_bytes: int) -> Iterator[Block]:
     pieces: list[bytes] = []
     size = 0
     unfinished = 0  # bytes since the last line break
-    for block in stream.blocks():
+    for block in stream.blocks_of_lines():
         cut = block.rfind(b"\n") + 1
         if not cut and unfinished > units.MAX_ROW_BYTES:
             continue

@@ -6,7 +6,7 @@ from typing import Any
 from sft_assets.sources import units
 from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
-from sft_assets.sources.units import ROW_OVERHEAD, Blank, ParsedRows, Unit, bad_encoding, too_large
+from sft_assets.sources.units import ROW_OVERHEAD, Blank, ParsedRows, Unit, bad_encoding, limit_junk, too_large
 
 
 def text_units(stream: Stream, documents: str, unit_bytes: int) -> Iterator[Unit]:
@@ -15,10 +15,10 @@ def text_units(stream: Stream, documents: str, unit_bytes: int) -> Iterator[Unit
         items.append(Blank if documents == "line" and not data.strip() else _row(data))
         size += len(data)
         if size + ROW_OVERHEAD * len(items) >= unit_bytes:
-            yield ParsedRows(items, stream.stored_size(size))
+            yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size))
             items, size = [], 0
     if items:
-        yield ParsedRows(items, stream.stored_size(size))
+        yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size))
 
 
 def _documents(stream: Stream, documents: str) -> Iterator[bytes]:
