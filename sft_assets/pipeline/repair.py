@@ -1,23 +1,19 @@
 """Read stored files before a build leans on them, so that the same build makes the damaged ones again."""
 
-import logging
 from pathlib import Path
 
 import msgspec
 
 from sft_assets.pipeline.pending import Pending
-from sft_assets.recipe.selection import Selection, Target
+from sft_assets.recipe.selection import Selection
 from sft_assets.shards.stored import shard_seals, stored_index
 from sft_assets.stages.builds import build_folder
-from sft_assets.stages.mix import leakage_verdict, stored_plan
 from sft_assets.stages.publish import stored_manifest
 from sft_assets.store.atomic import load_record
 from sft_assets.store.fingerprint import Seal
-from sft_assets.store.rot import Seals, seals_under
+from sft_assets.store.rot import Seals, seals_under, warn_of_rot
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import unsound_file
-
-log = logging.getLogger(__name__)
 
 
 class _AnyRecord(msgspec.Struct, frozen=True):
@@ -35,11 +31,7 @@ def expose_rot(selection: Selection, work: Pending, store: Store, everything: bo
         rotten.append(path)
     if everything:
         rotten += [path for key in selection.partitions for path in _expose_shard_records(key, store)]
-        for name, target in selection.targets.items():
-            if not rotten and name not in work.datasets:
-                _restore_leakage_verdict(target, store)
-    for path in rotten:
-        log.warning("%s was damaged on disk, and is made again.", path)
+    warn_of_rot(rotten)
     return bool(rotten)
 
 
@@ -47,8 +39,11 @@ def _needed_seals(selection: Selection, work: Pending, store: Store) -> Seals:
     seals: dict[Path, Seal] = {}
     for name, own in work.datasets.items():
         seals |= shard_seals(selection.targets[name].partitions, store) if own.steps != ["published"] else {}
-        # Even a dataset that waits for a source may turn out to have its plan already.
-        seals |= _sealed_in(list(store.root.work(name).glob("*/")))
+        folders = list(store.root.work(name).glob("*/"))
+        if "mix" not in own.steps:
+            seals |= _sealed_in(folders)
+        elif "curated" not in own.steps:
+            seals |= _sealed_in([folder for folder in folders if (folder / "curated.json").exists()])
     return seals
 
 
@@ -93,9 +88,3 @@ def _expose_shard_records(source_key: str, store: Store) -> list[Path]:
     if lost:
         store.root.tokens(source_key).unlink()
     return lost
-
-
-def _restore_leakage_verdict(target: Target, store: Store) -> None:
-    manifest = stored_manifest(target.name, store)
-    if manifest and (plan := stored_plan(target, manifest.fingerprints["mix"], store)):
-        leakage_verdict(target, plan, store)
