@@ -22,7 +22,7 @@ class ColumnSandbox(Sandbox):
     """The sandbox in which `a.b` is what the data holds, and nothing is random."""
 
     def __init__(self, key: str, undefined: type[jinja2.Undefined]) -> None:
-        super().__init__(f"`{key}`", undefined=undefined, keep_trailing_newline=True)
+        super().__init__(f"`{key}`", undefined=undefined, keep_trailing_newline=True, optimized=False)
         del self.globals["lipsum"], self.filters["random"]
         self.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
 

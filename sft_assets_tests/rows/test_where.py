@@ -99,7 +99,7 @@ def test_where_reads_other_columns_than_the_text_from_any_file(space, file, writ
     ("keys", "words"),
     [
         ({"where": "scroe > 1"}, "no row has the column `scroe`, which `where` names. Did you mean `score`?"),
-        ({"where": "ok or meta.itmes"}, "`meta.itmes`, which `where` names. Did you mean `items`?"),
+        ({"where": "true or meta.itmes"}, "`meta.itmes`, which `where` names. Did you mean `items`?"),
         ({"where": "scroe is defined and scroe > 1"}, "`scroe`"),
         ({"where": "text.startwith('a')"}, "a str has no method `startwith`"),
         ({"where": "task == 'MR'"}, "Did you mean `task_name`?"),

@@ -94,7 +94,7 @@ class _ByValue(NodeTransformer):
             ]
             return reduce(nodes.And, tests)
         if isinstance(node, nodes.And | nodes.Or):
-            node.left = _filtered("_unless_false", node.left)  # and not a flag, since `(score or 0) > 3` wants a value
+            node.left, node.right = _as_operand(node.left), _as_operand(node.right)
         elif isinstance(node, nodes.Not):
             node.node = _filtered("_is_true", node.node)
         elif isinstance(node, nodes.CondExpr):
@@ -102,6 +102,12 @@ class _ByValue(NodeTransformer):
         elif isinstance(node, nodes.BinExpr):
             node.left, node.right = _filtered("_as_number", node.left), _filtered("_as_number", node.right)
         return node
+
+
+def _as_operand(node: nodes.Expr) -> nodes.Expr:
+    """Returns one side of an `and` or an `or`. It stays a value, and no flag, for the sake of `(score or 0) > 3`."""
+    is_settled = isinstance(node, nodes.And | nodes.Or) or (isinstance(node, nodes.Filter) and node.name == "_compare")
+    return node if is_settled else _filtered("_unless_false", node)
 
 
 class _Null(jinja2.ChainableUndefined):
