@@ -83,7 +83,7 @@ def index_items(benchmarks: Sequence[Sequence[Item]]) -> ItemIndex:
     is_common = np.concatenate([common for _, common in judged])
 
     item_at = owners_of(words.lengths)
-    is_own = _covered(is_telling) & ~_covered(is_common)
+    is_own = covered_words(is_telling) & ~covered_words(is_common)
     own_counts = Ragged(is_own, words.offsets).sums()
     is_indexed = is_telling & (own_counts >= MIN_WORDS)[item_at]
     hashes = rolling_hashes(words.values, N)
@@ -125,9 +125,9 @@ def _judge_ngrams(words: Ragged) -> tuple[np.ndarray, np.ndarray]:
     return is_telling & ~is_common, is_common
 
 
-def _covered(is_start: np.ndarray) -> np.ndarray:
+def covered_words(is_start: np.ndarray, n: int = N) -> np.ndarray:
     """Returns which words are in an n-gram that starts at one of these places."""
     covered = is_start.copy()
-    for ahead in range(1, N):
+    for ahead in range(1, n):
         covered[ahead:] |= is_start[:-ahead]
     return covered

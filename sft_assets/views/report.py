@@ -1,7 +1,7 @@
 """`report.html`: one self-contained page about a published dataset."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -15,7 +15,11 @@ from sft_assets.shards.tally import length_histogram
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
+from sft_assets.views.funnel import funnel_of
 from sft_assets.views.text import COLOURS, printable
+
+if TYPE_CHECKING:
+    from sft_assets.views.side_by_side import Comparison
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 6
 _EXAMPLES_SEARCHED = 10_000
@@ -45,9 +49,19 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         unpacked_padding=1 - train.tokens / (len(lengths) * manifest.row_length) if manifest.row_length else None,
         length_chart=charts.length_chart(length_histogram(lengths)),
         ratio_chart=charts.ratio_chart(_mask_ratios(index)) if manifest.masked else None,
+        funnel=funnel_of(manifest),
+        comparisons=_comparisons(manifest),
         drops=summarize_drops(manifest, folder, _DROPS_A_REASON),
         samples=_samples(manifest, folder, index),
     )
+
+
+def _comparisons(manifest: Manifest) -> list["Comparison"]:
+    if not manifest.matches:
+        return []
+    from sft_assets.views.side_by_side import comparisons_of
+
+    return list(comparisons_of(manifest))
 
 
 def _mask_ratios(index: ExampleIndex) -> np.ndarray:

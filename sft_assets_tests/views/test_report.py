@@ -1,5 +1,14 @@
+import re
 from html.parser import HTMLParser
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from sft_assets.published.manifest import Account, read_manifest
+from sft_assets.published.matches import MatchSample
+from sft_assets.views.funnel import funnel_of
+from sft_assets.views.report import render_report
+from sft_assets.views.side_by_side import mark_shared
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
 
 ATTACK = "</pre><script>alert(1)</script><img src=x>"
@@ -30,3 +39,55 @@ def test_the_report_is_self_contained_and_users_text_stays_text(space):
     assert not page.attributes & {"src", "href"}
     tokens = sum(map(len, space.ids()))
     assert f"{1 - tokens / 900:.1%}padding at 100" in page.text
+
+
+def rendered(space, **fields):
+    return render_report(replace(read_manifest(space.published), **fields), space.published)
+
+
+def test_the_funnel_goes_from_rows_read_to_rows_written_in_the_order_of_the_stages(space):
+    space.source("s", numbered_chats(2))
+    accounts = {
+        "s": Account(100, 60, 5, {"duplicate": 20, "near_duplicate": 10, "invalid_json": 5}),
+        "t": Account(1000, 900, 0, {"contaminated": 1, "filtered": 97, "near_duplicate": 2}),
+    }
+    manifest = replace(read_manifest(space.build().published), sources=accounts)
+    assert [(step.name, step.lost, step.left) for step in funnel_of(manifest)] == [
+        ("Read", 0, 1100),
+        ("invalid_json", 5, 1095),
+        ("filtered", 97, 998),
+        ("contaminated", 1, 997),
+        ("near_duplicate", 12, 985),
+        ("duplicate", 20, 965),
+        ("unused", 5, 960),
+        ("Written", 0, 960),
+    ]
+    assert "−97998" in Page(rendered(space, sources=accounts)).text
+
+
+def test_the_words_that_a_pair_shares_are_marked():
+    assert mark_shared("So: one, two three four five! Six six.", "ONE two three four five") == (
+        [("So: ", False), ("one, two three four five", True), ("! Six six.", False)],
+        [("ONE two three four five", True)],
+    )
+    assert mark_shared("床前明月光，好", "啊床前明月光")[1] == [("啊", False), ("床前明月光", True)]
+    assert mark_shared("Why not?", "why not") == ([("Why not", True), ("?", False)], [("why not", True)])
+    assert mark_shared("", "a") == ([], [("a", False)])
+
+
+def test_matches_are_shown_as_text_from_the_lowest_score_up(space):
+    space.source("s", numbered_chats(2))
+    matches = [
+        MatchSample("near_duplicate", "s:a:1", "s:a:2", 0.97, "plain", "plainer"),
+        MatchSample("near_duplicate", f"s:{ATTACK}:3", "s:a:4", 0.81, ATTACK, ATTACK),
+        MatchSample("contaminated", "s:a:5", "quiz:b:6", 0.65, "a\u202eb", "c"),
+    ]
+    page = Page(rendered(space.build(), matches=matches, settings={"dedup": {"near": 0.8}}))
+    assert re.findall(r"\b0\.(?:97|81|65)\b|near: 0.8", page.text) == ["0.65", "near: 0.8", "0.81", "0.97"]
+    assert (page.text.count(ATTACK), "a\\u202eb" in page.text) == (3, True)
+    assert page.tags & {"script", "img", "mark"} == {"mark"}
+
+
+def test_the_first_releases_manifest_still_renders():
+    folder = Path(__file__).parents[1] / "fixtures/v1/dataset"
+    assert "From rows read to rows written" in render_report(read_manifest(folder), folder)

@@ -1,0 +1,68 @@
+"""Rows that curation left out beside what they matched, with the words that they share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from sft_assets.curation.contamination_index import N, covered_words
+from sft_assets.curation.words import rolling_hashes, word_spans, words_of
+from sft_assets.published.manifest import Manifest, rejected_by_reason
+from sft_assets.published.matches import MatchSample
+
+Marked = list[tuple[str, bool]]  # a text in pieces, each with whether it is shared
+
+# For each reason: its title, what its matches are, and the recipe's key and subkey for its threshold.
+_KINDS = {
+    "contaminated": ("Contaminated rows", "The benchmark's item", "decontaminate", "coverage"),
+    "near_duplicate": ("Near-duplicates", "Kept", "dedup", "near"),
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    sample: MatchSample
+    left: Marked
+    right: Marked
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    match_label: str
+    threshold: str  # as the recipe would have it, or empty if the manifest doesn't say
+    count: int  # of rows left out
+    pairs: list[Pair]  # from the lowest score, which is the nearest to the threshold
+
+
+def comparisons_of(manifest: Manifest) -> Iterator[Comparison]:
+    counts = rejected_by_reason(manifest.sources.values())
+    for reason, (title, label, key, subkey) in _KINDS.items():
+        samples = sorted((one for one in manifest.matches if one.reason == reason), key=lambda one: one.score)
+        setting = manifest.settings.get(key)
+        threshold = f"{subkey}: {setting[subkey]}" if isinstance(setting, dict) else ""
+        if samples:
+            pairs = [Pair(sample, *mark_shared(sample.text, sample.matched_text)) for sample in samples]
+            yield Comparison(title, label, threshold, counts[reason], pairs)
+
+
+def mark_shared(text: str, other: str) -> tuple[Marked, Marked]:
+    """Returns both texts with the n-grams that they share marked, since those are what a score counts."""
+    words, others = words_of([text, other])
+    n = max(min(N, len(words), len(others)), 1)
+    ngrams, other_ngrams = rolling_hashes(words, n), rolling_hashes(others, n)
+    return _marked(text, np.isin(ngrams, other_ngrams), n), _marked(other, np.isin(other_ngrams, ngrams), n)
+
+
+def _marked(text: str, is_shared_ngram: np.ndarray, n: int) -> Marked:
+    spans = word_spans(text).tolist()
+    is_shared = covered_words(np.pad(is_shared_ngram, (0, len(spans) - len(is_shared_ngram))), n)
+    pieces, done = [], 0
+    for shared, words in groupby(range(len(spans)), is_shared.item):
+        if shared:
+            run = list(words)
+            start, stop = spans[run[0]][0], spans[run[-1]][1]
+            pieces += [(text[done:start], False), (text[start:stop], True)]
+            done = stop
+    return [piece for piece in (*pieces, (text[done:], False)) if piece[0]]
