@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,6 @@ from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.plan import Split
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.identity import NO_ID
 from sft_assets.sources.raw import Shape
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.tokenizer.frozen import TokenizerInfo
@@ -55,14 +53,6 @@ class Records(RowKind):
 @dataclass(frozen=True)
 class _HandlerChain:
     steps: list[Step]
-
-    def read(self, row: Any) -> Row:
-        if not isinstance(row, dict):
-            raise RowRejected("unknown_shape", "expected an object")
-        return row
-
-    def identify(self, content: Row) -> int:
-        return NO_ID  # a record is no conversation and no document
 
     def encode(self, contents: Sequence[Row]) -> EncodedRows:
         records = dict(enumerate(contents))
