@@ -29,5 +29,5 @@ sources:
 datasets:
   amber:
     sources: ["redpajama_v1/*", refinedweb, "starcoderdata/*"]
-    chunk: 2049
+    # Megatron cuts whole documents for itself. For Amber's own files, set `chunk: 2049` and `outputs: [jsonl]`.
     outputs: [megatron]

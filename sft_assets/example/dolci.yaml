@@ -13,5 +13,5 @@ datasets:
     sources: [think, tools]
     max_length: 32768
     pack: true
-    validation: 0.002
+    validation: {share: 0.002}
     outputs: [freqsft, parquet]

@@ -10,16 +10,25 @@ sources:
   plain: {path: data/chat/plain.jsonl}
   reasoning: {path: data/chat/reasoning.jsonl}
   tools: {path: data/chat/tools.jsonl}
+  support:
+    path: data/chat/support.json
+    drop_matching: {assistant: "(?i)^i'm sorry, but"}   # refusals
+    replace: {"{{name}}": Acme}
   redpajama_v1: {path: data/redpajama_v1, subsets: "*"}
   refinedweb: {path: data/falcon-refinedweb/data, column: content}
   starcoderdata: {path: data/starcoderdata, subsets: [python, rust]}
 
+benchmarks:                   # never trained on
+  quiz: {path: data/benchmarks/quiz.csv, column: question}
+
 datasets:
   sft:
-    sources: [plain, reasoning, tools]
+    sources: [plain, reasoning, tools, support]
+    decontaminate: [quiz]
+    dedup: {near: 0.8}
     max_length: 512
     repeat: {tools: 2}
-    validation: 0.1
+    validation: {share: 0.1}
     outputs:
       freqsft: {}
       megatron: {}
@@ -27,5 +36,8 @@ datasets:
       megatron_bridge: {}
   pretrain:
     sources: ["redpajama_v1/*", refinedweb, "starcoderdata/*"]
+    outputs: [megatron, olmo]   # whole documents: these trainers cut for themselves
+  chunks:
+    sources: ["redpajama_v1/*", refinedweb, "starcoderdata/*"]
     chunk: 65
-    outputs: [megatron, jsonl, olmo]
+    outputs: [jsonl]

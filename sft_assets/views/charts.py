@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 _WIDTH, _HEIGHT = 520, 170
 _MARGIN = 20  # left and right
 _TOP = 18  # room for the tallest bar's count
@@ -54,6 +52,5 @@ def length_chart(by_bit_length: dict[int, int]) -> str:
     return histogram(counts, [f"{edge >> 10}k" if edge >= 1024 else str(edge) for edge in edges])
 
 
-def ratio_chart(ratios: np.ndarray) -> str:
-    counts, edges = np.histogram(ratios, 10, (0, 1))
-    return histogram(counts.tolist(), [f"{edge:.0%}" for edge in edges], "#2ea043")
+def ratio_chart(by_tenths: Sequence[int]) -> str:
+    return histogram(by_tenths, [f"{percent}%" for percent in range(0, 101, 10)], "#2ea043")

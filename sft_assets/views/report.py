@@ -4,18 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import numpy as np
 
-from sft_assets.core.segments import trained_counts
 from sft_assets.formats.dataset import Dataset
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.ledger import summarize_drops
 from sft_assets.published.manifest import Manifest, rejected_by_reason
-from sft_assets.shards.tally import length_histogram
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
-from sft_assets.views.funnel import funnel_of
+from sft_assets.views.funnel import row_funnel, token_funnel
 from sft_assets.views.text import COLOURS, printable
 
 if TYPE_CHECKING:
@@ -25,7 +22,6 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 6
 _EXAMPLES_SEARCHED = 10_000
 _SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each sample
 _DROPS_A_REASON = 3
-_BLOCK = 1 << 18
 
 
 def render_report(manifest: Manifest, folder: Path) -> str:
@@ -38,18 +34,18 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         "short": charts.abbreviate,
         "percent": "{:.1%}".format,
         "printable": printable,
+        "length_chart": charts.length_chart,
+        "ratio_chart": charts.ratio_chart,
     }
-    lengths = index.pieces["length"] if manifest.packed else np.diff(index.token_offsets)
     return environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8")).render(
         manifest=manifest,
         train=train,
         colours=COLOURS,
         rejected=rejected_by_reason(manifest.sources.values()).total(),
         padding=1 - train.tokens / (train.examples * manifest.row_length) if manifest.row_length else None,
-        unpacked_padding=1 - train.tokens / (len(lengths) * manifest.row_length) if manifest.row_length else None,
-        length_chart=charts.length_chart(length_histogram(lengths)),
-        ratio_chart=charts.ratio_chart(_mask_ratios(index)) if manifest.masked else None,
-        funnel=funnel_of(manifest),
+        unpacked_padding=_unpacked_padding(manifest),
+        row_funnel=row_funnel(manifest),
+        token_funnel=token_funnel(manifest),
         comparisons=_comparisons(manifest),
         drops=summarize_drops(manifest, folder, _DROPS_A_REASON),
         samples=_samples(manifest, folder, index),
@@ -64,12 +60,12 @@ def _comparisons(manifest: Manifest) -> list["Comparison"]:
     return list(comparisons_of(manifest))
 
 
-def _mask_ratios(index: ExampleIndex) -> np.ndarray:
-    blocks = [
-        trained_counts(index.segments_of(start, min(start + _BLOCK, len(index))))
-        for start in range(0, len(index), _BLOCK)
-    ]
-    return np.concatenate(blocks) / np.diff(index.token_offsets)
+def _unpacked_padding(manifest: Manifest) -> float | None:
+    """Returns the share of padding that a packed dataset would have with one sequence an example."""
+    if not (manifest.packed and manifest.row_length and manifest.histograms):
+        return None
+    sequences = sum(manifest.histograms.lengths.values())
+    return 1 - manifest.splits["train"].tokens / (sequences * manifest.row_length)
 
 
 def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict[str, Any]]:

@@ -63,7 +63,7 @@ def test_loading_the_definitions_imports_neither_transformers_nor_torch():
 def test_a_mix_depends_on_just_its_own_keys():
     graph = build_definitions(EXAMPLE).resolve_asset_graph()
     mapping = graph.get_partition_mapping(dg.AssetKey(["sft", "mix"]), dg.AssetKey("tokens"))
-    assert mapping.partition_keys == ["plain", "reasoning", "tools"]
+    assert mapping.partition_keys == ["plain", "reasoning", "tools", "support"]
     assert all(node.description and node.group_name != "default" for node in graph.asset_nodes)
 
 

@@ -78,7 +78,7 @@ def test_a_source_changes_only_the_checks_that_it_names(tmp_path):
 
 def test_partitions_keep_the_recipes_order():
     assert list(select_all(load_recipe(EXAMPLE)).partitions) == [
-        *("plain", "reasoning", "tools", "redpajama_v1/arxiv", "redpajama_v1/wikipedia"),
+        *("plain", "reasoning", "tools", "support", "redpajama_v1/arxiv", "redpajama_v1/wikipedia"),
         *("refinedweb", "starcoderdata/python", "starcoderdata/rust"),
     ]
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from sft_assets.published.manifest import Account, read_manifest
+from sft_assets.published.manifest import Account, TokenAccount, read_manifest
 from sft_assets.published.matches import MatchSample
-from sft_assets.views.funnel import funnel_of
+from sft_assets.views.funnel import row_funnel, token_funnel
 from sft_assets.views.report import render_report
 from sft_assets.views.side_by_side import mark_shared
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
@@ -52,7 +52,7 @@ def test_the_funnel_goes_from_rows_read_to_rows_written_in_the_order_of_the_stag
         "t": Account(1000, 900, 0, {"contaminated": 1, "filtered": 97, "near_duplicate": 2}),
     }
     manifest = replace(read_manifest(space.build().published), sources=accounts)
-    assert [(step.name, step.lost, step.left) for step in funnel_of(manifest)] == [
+    assert [(step.name, -step.change, step.total) for step in row_funnel(manifest)] == [
         ("Read", 0, 1100),
         ("invalid_json", 5, 1095),
         ("filtered", 97, 998),
@@ -63,6 +63,34 @@ def test_the_funnel_goes_from_rows_read_to_rows_written_in_the_order_of_the_stag
         ("Written", 0, 960),
     ]
     assert "−97998" in Page(rendered(space, sources=accounts)).text
+
+
+def test_the_report_accounts_for_every_token(space):
+    space.source("s", numbered_chats(2))
+    tokens = {
+        "s": TokenAccount(1000, 500, 1230, {"max_length": 20}, {"duplicate": 50}, {"sample": 200}),
+        "t": TokenAccount(100, 0, 60, {"wrap": 9}, {"duplicate": 30}, {"tail": 1}),
+    }
+    steps = token_funnel(replace(read_manifest(space.build().published), tokens=tokens))
+    assert [(step.name, step.change, step.total) for step in steps] == [
+        ("Read", 0, 1100),
+        ("duplicate", -80, 1020),
+        ("repeated", 500, 1520),
+        ("max_length", -20, 1500),
+        ("wrap", -9, 1491),
+        ("sample", -200, 1291),
+        ("tail", -1, 1290),
+        ("Written", 0, 1290),
+    ]
+    assert steps[1].sources == [("s", 50), ("t", 30)]
+    by_source = Page(rendered(space, tokens=tokens)).text.partition("By source")[2].split()
+    assert " ".join(by_source[1:9]) == "s1,000 50 500 20 0 200 0 1,230"
+
+
+def test_held_out_rows_that_share_a_question_with_training_are_counted(space):
+    space.source("s", numbered_chats(2))
+    assert "first question" not in (space.build().published / "report.html").read_text()
+    assert "In 1,204 of the held-out rows, the first question is also" in rendered(space, shared_prompts=1204)
 
 
 def test_the_words_that_a_pair_shares_are_marked():
