@@ -10,6 +10,7 @@ store/v1/                        ours; all of it can be built again
     benchmarks/<name>.json       a benchmark's pinned files
     tokens/<source>.json         a source's index of shards
     shards/<file>/<unit>.arrow   tokens, keyed by content
+    distrusted/                  engines that failed an audit
     work/<dataset>/<fingerprint>/   plans and outputs
 """
 
