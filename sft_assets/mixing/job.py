@@ -17,6 +17,8 @@ from sft_assets.recipe.dataset import DatasetSpec
 
 # How many rows a task takes at once. The shuffled order depends on it.
 BLOCK_ROWS = 1 << 19
+# Every task of a step reads from every task of the one before, so past this many, blocks grow: up to fourfold.
+_MANY_BLOCKS = 1024
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Job:
     def of(cls, inputs: MixInputs, folder: Path) -> "Job":
         keys = [source.key for source in inputs.sources]
         spec, weights = inputs.target.spec, _shard_weights(inputs)
-        return cls(folder, spec, inputs.rules, keys, inputs.kinds, inputs.catalog, inputs.curated, BLOCK_ROWS, weights)
+        block_rows = int(np.clip(weights.sum() // _MANY_BLOCKS, BLOCK_ROWS, 4 * BLOCK_ROWS))
+        return cls(folder, spec, inputs.rules, keys, inputs.kinds, inputs.catalog, inputs.curated, block_rows, weights)
 
     @cached_property
     def slices(self) -> list[range]:
