@@ -41,7 +41,7 @@ class FirstRows:
         """Returns a finding for each column besides these."""
         names = {name.lower() for name in used if name}
         # Of a columnar file, it may be that only the column that the source names has been read.
-        stored = None if self.spec.reads_other_columns else stored_columns(self.file, self.spec)
+        stored = None if self.spec.transform else stored_columns(self.file, self.spec)
         columns = [column.lower() for column in stored or self.columns]
         return tuple(Finding(UNUSED_COLUMN.about(column)) for column in columns if column not in names)
 

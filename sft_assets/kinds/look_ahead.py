@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection, suggest
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.columns import ABSENT, NamedColumn, as_columns, plain_name, spelled_data
+from sft_assets.rows.columns import ABSENT, NamedColumn, as_columns, spelled_data
 from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_units

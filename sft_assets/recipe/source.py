@@ -1,10 +1,12 @@
 """An entry of the recipe's `sources`."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.core.notes import Finding, Note
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.section import Section, Strings, check_encoding
@@ -148,6 +150,13 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     def reads_other_columns(self) -> bool:
         """Whether a key needs more of a row than the column that is trained on."""
         return any((self.transform, self.where, self.prompt_template, self.completion_template, self.keep_columns))
+
+    def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
+        """Returns the plain names of all the columns that may be needed with the one that is trained on; None for all."""
+        if column is None or self.transform:
+            return None
+        code = " ".join(filter(None, [self.where, self.prompt_template, self.completion_template]))
+        return tuple(sorted(set(map(plain_name, [column, *self.keep_columns, *re.findall(r"\w+", code)]))))
 
     @property
     def reading(self) -> dict[str, Any]:

@@ -1,12 +1,11 @@
 """The columns of a stored row, as the keys of a source name them."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import UNUSED_COLUMN, Note
 from sft_assets.rows.dialects.fields import from_json_or_python
@@ -39,12 +38,6 @@ def as_columns(row: Any) -> dict[str, Any]:
     if isinstance(row, dict):
         return row
     return {"messages" if isinstance(row, list) else "text": row}
-
-
-@lru_cache(4096)
-def plain_name(column: Any) -> str:
-    """Returns a column's name as a Jinja variable can spell it: `Tweet text` -> `tweet_text`"""
-    return re.sub(r"\W+", "_", str(column).strip().lower())
 
 
 def column_of(row: dict[str, Any], name: str) -> Any:

@@ -24,7 +24,11 @@ def conversation_texts(conversation: Conversation) -> list[RoleText]:
     if conversation.template_args:
         texts += _argument_texts(conversation)
     for message in conversation.messages:
-        texts += _message_texts(message)
+        has_more = message.reasoning or message.tool_calls or message.functions or message.function_calls
+        if has_more or "<" in message.content:
+            texts += _message_texts(message)
+        else:  # nearly every message
+            texts.append((message.role, message.content))
     return [(role, text) for role, text in texts if text]
 
 

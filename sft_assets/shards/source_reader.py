@@ -26,7 +26,7 @@ class Step(msgspec.Struct, frozen=True):
     outcome: Outcome | None  # None if the rule left it alone
 
 
-class Said(msgspec.Struct):
+class Said(msgspec.Struct, gc=False):
     """What a row says."""
 
     content: Any  # of the kind's own type, after the edits

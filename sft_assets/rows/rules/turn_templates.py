@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import ColumnTemplate
-from sft_assets.rows.columns import plain_name
 from sft_assets.rows.rules.base import Outcome, Rule
 
 
