@@ -119,3 +119,18 @@ def test_matches_are_shown_as_text_from_the_lowest_score_up(space):
 def test_the_first_releases_manifest_still_renders():
     folder = Path(__file__).parents[1] / "fixtures/v1/dataset"
     assert "From rows read to rows written" in render_report(read_manifest(folder), folder)
+
+
+def test_a_build_shows_its_rules_and_both_kinds_of_match(space):
+    question = "How many legs have three cats and two hens between them?"
+    story = " ".join(f"word{number}" for number in range(60))
+    rows = [chat(U(question), A("16")), chat(U("Go"), A(story)), chat(U("Go"), A(f"{story} end")), chat(U("Hi"), A("No"))]
+    space.source("s", rows, drop_matching={"assistant": "^No"}, replace={"Go": "Tell"})
+    space.recipe["benchmarks"] = {"quiz": {"path": str(space.write("quiz.jsonl", [{"text": question}]))}}
+    report = (space.build(dedup="near", decontaminate=["quiz"]).published / "report.html").read_text()
+    text = " ".join(Page(report).text.split())
+    assert "s drop_matching.assistant 410 s replace.Go 302" in text
+    assert "Left out s:s.jsonl:1" in text
+    assert "The benchmark's item quiz:quiz.jsonl:1" in text
+    assert "Kept s:s.jsonl:2" in text
+    assert (report.count(f"<mark>{question[:-1]}</mark>"), report.count(f"{story}</mark>")) == (2, 2)
