@@ -70,7 +70,9 @@ def copies(bench: Bench) -> None:
             for _ in range(bench.runs):
                 result = bench.ours(f"{rows:,} {title}", data, bench.recipe(data, NEAR))
             results.append(result.seconds)
-        bench.conclude(f"Ten times the {title} take {results[1] / results[0]:.1f} times as long. It drops {_dropped(bench)}.")
+        bench.conclude(
+            f"Ten times the {title} take {results[1] / results[0]:.1f} times as long. It drops {_dropped(bench)}."
+        )
 
 
 def _words(bench: Bench) -> Iterator[str]:

@@ -66,7 +66,7 @@ def run_clean(path: Path, dry_run: bool) -> None:
         from sft_assets.defs.history import remove_old_runs
 
         with store.writing():
-            say(f"{verb} {remove_old_runs(home, KEPT_RUNS, dry_run):,} old runs from the history.")
+            say(f"{verb} {remove_old_runs(home, KEPT_RUNS, dry_run):,} of the history's runs.")
 
 
 def _show_pending(work: Pending) -> None:

@@ -1,6 +1,8 @@
 """What the machine can refuse a program, in words: a full disk, a permission, a limit."""
 
 import errno
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,13 +71,15 @@ def no_room(place: object) -> str:
 
 
 def _explain_os_error(error: OSError, place: Path | None) -> str:
-    what = error.filename2 or error.filename or place
+    # Arrow names the file only in its message, which is long.
+    named = re.search(r"local file '(.+)'", str(error))
+    what = error.filename2 or error.filename or (named[1] if named else place)
     if error.errno in _NO_ROOM:
-        return no_room(what or "the output")
+        return no_room(what) if what else "There is no room left on the disk. Free some, and try again."
     if error.errno == errno.ENOMEM:
         return _NO_MEMORY
     if error.errno == errno.EAGAIN and not error.filename:
         return _NO_THREADS
-    cause = str(error.strerror or error).rstrip(".")
+    cause = os.strerror(error.errno) if named and error.errno else str(error.strerror or error).rstrip(".")
     advice = _ADVICE.get(error.errno or 0, "")
     return (f"Can't use {what}: {cause}. {advice}" if what else f"{cause}. {advice}").strip()

@@ -331,6 +331,8 @@ def test_the_mix_refuses_curated_rows_that_are_out_of_date_and_the_assets_have_m
     assert "d/curated is missing or out of date" in failure.step_failure_data.error.to_string()
     result = run("benchmarks", "d/curated", "d/mix")
     assert result.success
-    benchmarks, own = (result.asset_materializations_for_node(node)[0].metadata for node in ("benchmarks", "d__curated"))
+    benchmarks, own = (
+        result.asset_materializations_for_node(node)[0].metadata for node in ("benchmarks", "d__curated")
+    )
     assert benchmarks["dagster/row_count"].value == 3
     assert [own[name].value for name in ("compared", "contaminated", "near_duplicate")] == [4, 4, 0]
