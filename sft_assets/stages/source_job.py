@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import Finding, Note, merge_findings
+from sft_assets.core.notes import DISTRUSTED_ENGINE, Finding, merge_findings
+from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.shards.source_index import FileShards, ShardRecord, ShardRef, SourceIndex
 from sft_assets.shards.tally import add_tallies
 from sft_assets.sources.files import DataFile
@@ -24,13 +25,6 @@ from sft_assets.workers.progress import Advance
 
 _GUESSED_ROW_BYTES = 2048
 
-DISTRUSTED_ENGINE = Note(
-    "distrusted_engine",
-    "the engine {subject} failed an audit with this tokenizer, so these tokens were made without it",
-    advice="No key settles it. Copies of datasets that were built before it was caught may hold wrong tokens.",
-    unit="source",
-)
-
 
 @dataclass(frozen=True)
 class SharedState:
@@ -39,6 +33,7 @@ class SharedState:
     distrusts: frozenset[Distrust]
     begun: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
+    rule_failures: dict[str, tuple[int, RuleFailed]] = field(default_factory=dict)  # each with its unit's number
     # By unit, as the workers returned them. On NFS, a record that was looked for too early may still seem missing.
     written: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
@@ -53,7 +48,7 @@ class SharedState:
 class SourceJob:
     def __init__(self, source: PinnedSource, tokenizer: TokenizerInfo, store: Store, shared: SharedState) -> None:
         self._source = source
-        self._root, self._mirror = store.root, store.mirror
+        self._root, self._mirror, self._rot = store.root, store.mirror, store.rot
         self._shared = shared
         self._settings = token_settings(source, tokenizer, shared.distrusts)
         self._encoder = EncoderSpec(
@@ -121,7 +116,7 @@ class SourceJob:
         files = []
         for file, key in self._reached:
             if key in self._shared.errors:
-                raise UserError(self._shared.errors[key])
+                raise self._error(file, key)
             finished = self._finished(file, key)
             if finished is None:
                 raise UserError(f"the shards of {file} went missing during the build. Build again.")
@@ -148,11 +143,19 @@ class SourceJob:
             findings=self._source.spec.unsettled(merge_findings([*raw.findings, *tally.findings, *of_engines])),
         )
 
+    def _error(self, file: DataFile, key: str) -> UserError:
+        """Returns a file's error. A rule's names its row, whose number only the units before it can tell."""
+        if key not in self._shared.rule_failures:
+            return UserError(self._shared.errors[key])
+        unit, failure = self._shared.rule_failures[key]
+        earlier = filter(None, (self._saved_shard(key, number) for number in range(unit)))
+        return failure.in_file(file, sum(record.span for record in earlier) + failure.row)
+
     def _saved_shard(self, key: str, number: int) -> ShardRecord | None:
         if written := self._shared.record(key, number):
             return written
         record = load_record(record_path(self._root, key, number), ShardRecord)
-        return record if record and record.seal.holds(self._root.shards / record.name) else None
+        return record if record and self._rot.is_sound(self._root.shards / record.name, record.seal) else None
 
     def _finished(self, file: DataFile, key: str) -> FileShards | None:
         """Returns the file's shards, if it was read to its end and they are all there."""

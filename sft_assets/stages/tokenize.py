@@ -105,6 +105,8 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
                 save_distrust(Distrust(tokenizer.vocabulary_fingerprint, result.mismatch.engine), store)
             if result.record:
                 shared.add_record(result.file_key, result.number, result.record)
+            if result.rule_failure and result.file_key not in shared.errors:
+                shared.rule_failures[result.file_key] = result.number, result.rule_failure
             if result.error:
                 shared.errors.setdefault(result.file_key, result.error)
     return not caught

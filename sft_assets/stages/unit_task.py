@@ -9,6 +9,7 @@ from typing import Any
 from sft_assets.core.errors import UserError
 from sft_assets.kinds.base import RowKind
 from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.shards.source_index import ShardRecord
 from sft_assets.shards.unit_encoder import UnitEncoder
 from sft_assets.sources.files import DataFile
@@ -52,6 +53,7 @@ class UnitResult:
     number: int = 0
     record: ShardRecord | None = None  # the driver's own view of a shared disk may lag
     error: str | None = None
+    rule_failure: RuleFailed | None = None  # the error, if it is a rule's, with its row's number in the unit
     mismatch: EngineMismatch | None = None  # then no shard was saved
 
 
@@ -78,6 +80,8 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
         encoded = encoder.encode(read_items, task.unit.size, task.unit.notes)
         with naming_file_in_errors(task.file):
             task.file.require_unchanged()
+    except RuleFailed as failure:
+        result = replace(result, error=str(failure), rule_failure=RuleFailed(failure.problem, failure.row))
     except UserError as error:
         result = replace(result, error=str(error))
     except MemoryError:

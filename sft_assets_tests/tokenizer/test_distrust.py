@@ -1,5 +1,6 @@
 """An engine that is wrong only of one word, so that the audit misses it in one file and catches it in another."""
 
+import json
 import shutil
 
 import pytest
@@ -72,6 +73,8 @@ def test_what_earlier_builds_published_is_made_again(space, sly, right, both_ent
     assert [one.input_ids.tolist() for one in open_dataset(space.root / "datasets/both")] == right(MISSED + CAUGHT)
     assert space.manifest["fingerprints"]["dataset"] != wrong_build
     assert space.warnings == [("distrusted_engine", "sly")]
+    (warning,) = json.loads((space.root / "datasets/both/manifest.json").read_text())["warnings"]
+    assert warning.startswith("a and 1 more source: the engine `sly` failed an audit")
     assert not space.pending()
 
 
