@@ -11,7 +11,7 @@ from sft_assets.chat.template.render import TEMPLATE_DATE
 from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import ReportedWarning, unused_columns, warnings_of_sources
+from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns, warnings_of_sources
 from sft_assets.published.build import NAME_DIGITS
 from sft_assets.published.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
@@ -176,6 +176,7 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         files={},
         warning_details=warnings,
         unused_columns={key: unused_columns(findings) for key, findings in plan.findings.items()},
+        rules={key: counts for key, findings in plan.findings.items() if (counts := rule_counts(findings))},
         matches=plan.matches,
         tokens=plan.tokens,
         histograms=plan.histograms,

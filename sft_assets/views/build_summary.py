@@ -26,6 +26,8 @@ def show_dataset(dataset: str, store: Store) -> None:
     _show_lost_tokens(manifest)
     if manifest.shared_prompts:
         say(f"shared: {manifest.shared_prompts:,} validation rows have a first question that is also in train")
+    for key, counts in manifest.rules.items():
+        say(f"{key}: {'; '.join(map(str, counts))}")
     for summary in summarize_drops(manifest, folder, each=1)[:_MOST_REASONS]:
         drop = summary.first[0]
         origin = f"{drop.source}, {drop.file}, row {drop.row}"
