@@ -11,6 +11,7 @@ from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.curation.signatures import BATCH_ROWS
 from sft_assets.kinds.base import RowKind
 from sft_assets.rows.texts import RoleText
+from sft_assets.shards.shard import TokenShard
 
 # By the value of `compare`. Many unlike rows share a system prompt or a tool list, so neither is here.
 COMPARED_ROLES = {
@@ -51,13 +52,18 @@ class TextBatch:
 
 
 def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[tuple[int, list[RoleText]]]:
-    """Yields the key and the texts of each of a unit's rows that has any."""
+    """Yields the key and the texts of each of a unit's rows."""
     last = part = 0
     for number, content in contents:
         part = part + 1 if number == last else 0
         last = number
-        if texts := kind.texts(content):
-            yield number << PART_BITS | part, texts
+        yield number << PART_BITS | part, kind.texts(content)
+
+
+def keys_of(shard: TokenShard) -> np.ndarray:
+    """Returns the key of each example's row."""
+    keys = shard.rows.astype(np.int64) << PART_BITS
+    return keys if shard.parts is None else keys | shard.parts
 
 
 def text_batches(rows: Iterable[tuple[int, list[RoleText]]]) -> Iterator[TextBatch]:

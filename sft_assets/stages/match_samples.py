@@ -8,9 +8,10 @@ from sft_assets.curation.unit_drops import Pick, RowRef
 from sft_assets.curation.words import words_of
 from sft_assets.published.matches import MatchSample
 from sft_assets.rows.texts import RoleText
+from sft_assets.sources.files import DataFile
 from sft_assets.stages.benchmarks import detector_for
 from sft_assets.stages.scan import DatasetUnit, read_again
-from sft_assets.stages.scan_task import ScanSettings, fetch_texts
+from sft_assets.stages.scan_task import ScanSettings, fetch_texts, reads_differently
 from sft_assets.workers.executor import Executor
 
 
@@ -20,11 +21,11 @@ def match_samples(
     texts = _texts_of({row for pick in picks for row in (pick.row, pick.kept) if row}, units, executor)
     samples = []
     for pick in picks:
+        unit = units[pick.row.unit]
         if pick.kept:
             excerpts = excerpt_pair(_compared(texts[pick.row], settings), _compared(texts[pick.kept], settings))
         else:
-            excerpts = _beside_its_item([text for _, text in texts[pick.row]], settings)
-        unit = units[pick.row.unit]
+            excerpts = _beside_its_item([text for _, text in texts[pick.row]], unit.file.data, settings)
         origin = f"{unit.place}:{unit.shard.row_base + (pick.row.key >> PART_BITS)}"
         samples.append(MatchSample(pick.reason, origin, pick.match, pick.score, *excerpts))
     return samples
@@ -40,7 +41,9 @@ def _compared(texts: list[RoleText], settings: ScanSettings) -> str:
     return "\n".join(text for role, text in texts if role in COMPARED_ROLES[str(settings.compare)])
 
 
-def _beside_its_item(texts: list[str], settings: ScanSettings) -> tuple[str, str]:
+def _beside_its_item(texts: list[str], file: DataFile, settings: ScanSettings) -> tuple[str, str]:
     detector = detector_for(settings.benchmarks)
-    [found] = detector.find(words_of(texts), np.zeros(len(texts), np.int64), settings.coverage)
-    return detector.excerpts(texts, found)
+    found = detector.find(words_of(texts), np.zeros(len(texts), np.int64), settings.coverage)
+    if not found:
+        raise reads_differently(file)
+    return detector.excerpts(texts, found[0])

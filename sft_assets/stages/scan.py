@@ -88,7 +88,10 @@ def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers
             missing[position] = [None if path in claimed else path for path in paths]
             claimed.update(paths)
     if size := sum(units[position].file.unit_bytes + 1 for position in missing):
-        tasks = (ScanTask(texts, settings, *missing[position]) for position, texts in read_again(units, missing))
+        tasks = (
+            ScanTask(texts, store.root.shards / units[position].shard.name, settings, *missing[position])
+            for position, texts in read_again(units, missing)
+        )
         with workers.progress("Curating", size, "bytes") as advance:
             for result in workers.executor_for(size, "bytes").map(scan_unit, tasks):
                 advance(result.size)

@@ -2,19 +2,22 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sft_assets.curation.row_texts import PART_BITS, keyed_texts, text_batches
+from sft_assets.core.errors import UserError
+from sft_assets.curation.row_texts import PART_BITS, keyed_texts, keys_of, text_batches
 from sft_assets.curation.scans import CONTAMINATED, ScanRecord, SignedUnit, save_scan
 from sft_assets.curation.signatures import Signatures
 from sft_assets.curation.words import words_of
 from sft_assets.kinds import kind_of
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.texts import RoleText
+from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.source_reader import read_contents
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
@@ -35,15 +38,15 @@ class UnitTexts:
 
     def rows(self, numbers: Collection[int] | None = None) -> Iterator[tuple[int, list[RoleText]]]:
         """Yields the key and the texts of each row, or of those with these numbers."""
-        items = self._items()
-        if numbers is not None:
+        items = self._items(max(numbers) if numbers else None)
+        if numbers:
             items = (item if number in numbers else Blank for number, item in enumerate(items, 1))
         kind = kind_of(self.shape)
         return keyed_texts(read_contents(items, kind, self.spec, self.shape), kind)
 
-    def _items(self) -> Iterator[Any]:
+    def _items(self, count: int | None) -> Iterator[Any]:
         with naming_file_in_errors(self.file):
-            yield from self.unit.rows()
+            yield from islice(self.unit.rows(), count)
             self.file.require_unchanged()
 
 
@@ -67,6 +70,7 @@ class ScanSettings:
 @dataclass(frozen=True)
 class ScanTask:
     texts: UnitTexts
+    shard: Path
     settings: ScanSettings
     # Where to save each scan, or None if it is not wanted.
     signatures: Path | None
@@ -89,16 +93,26 @@ def scan_unit(task: ScanTask) -> ScanResult:
 def fetch_texts(task: tuple[UnitTexts, set[int]]) -> dict[int, list[RoleText]]:
     """Returns the texts of a unit's rows that have these keys."""
     texts, keys = task
-    return {key: own for key, own in texts.rows({key >> PART_BITS for key in keys}) if key in keys}
+    fetched = {key: own for key, own in texts.rows({key >> PART_BITS for key in keys}) if key in keys}
+    if len(fetched) < len(keys):
+        raise reads_differently(texts.file)
+    return fetched
+
+
+def reads_differently(file: DataFile) -> UserError:
+    return UserError(
+        f"{file} gives other rows than when it was last read, so they can't be curated. "
+        "A `transform` must make the same of a row every time."
+    )
 
 
 def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
     settings = task.settings
     keys, signatures, contaminated = [np.empty(0, np.int64)], [], []
-    searched = 0
+    searched: list[int] = []
     for batch in text_batches(task.texts.rows()):
         words = words_of(batch.texts)
-        searched += len(batch.keys)
+        searched += batch.keys
         if task.contaminated:
             rows = np.repeat(batch.keys, batch.counts)
             contaminated += detector_for(settings.benchmarks).find(words, rows, settings.coverage)
@@ -106,6 +120,8 @@ def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
             compared, their_words = batch.compared_words(words, settings.compare)
             keys.append(compared)
             signatures.append(Signatures.of(their_words))
+    if not np.isin(keys_of(TokenShard.open(task.shard)), searched).all():
+        raise reads_differently(task.texts.file)
 
     records = {}
     if task.signatures:
@@ -114,5 +130,5 @@ def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
     if task.contaminated:
         found = [{"key": own.row, "detail": own.detail, "match": own.match, "score": own.score} for own in contaminated]
         scan = pa.RecordBatch.from_pylist(found, CONTAMINATED)
-        records[task.contaminated] = save_scan(task.contaminated, scan, searched)
+        records[task.contaminated] = save_scan(task.contaminated, scan, len(searched))
     return records

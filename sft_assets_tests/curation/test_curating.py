@@ -144,10 +144,18 @@ def test_rows_are_named_rightly_across_units_blank_lines_formats_and_a_limit(spa
 
 def test_one_of_the_rows_that_a_transform_makes_is_dropped_alone(space):
     space.write("hooks.py", "def split(row):\n    return [{'text': text} for text in row['text'].split(';')]\n")
-    space.source("a", documents("one;two;one;three", "four;two"), transform="hooks.py:split")
+    space.source("a", documents("one;two;one;three", "four;two", "three"), transform="hooks.py:split")
     space.build(dedup="near", eos=False)
     assert space.texts() == ["one", "two", "three", "four"]
-    assert [(row["row"], row["match"]) for row in space.ledger] == [(1, "a:a.jsonl:1"), (2, "a:a.jsonl:1")]
+    assert drops(space) == [("a", 3, "near_duplicate", "a:a.jsonl:1", 1.0)]
+    assert ("answers_left_out",) in space.warnings
+
+
+def test_a_transform_that_gives_other_rows_the_second_time_is_an_error(space):
+    space.write("hooks.py", "import os\ndef keep(row):\n    return None if os.path.exists(row['flag']) else row\n")
+    space.source("a", [{"text": "one", "flag": str(space.published)}], transform="hooks.py:keep")
+    with pytest.raises(UserError, match="gives other rows than when it was last read"):
+        space.build().build(dedup="near")
 
 
 def test_rows_are_compared_after_the_sources_rules(space):
