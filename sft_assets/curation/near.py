@@ -7,41 +7,19 @@ each unit: spill its rows' buckets ─▶ each partition of the buckets: pair th
 import math
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from sft_assets.core.spill import buckets_of, gather, spill
 from sft_assets.curation.bands import Buckets, band_count, band_keys
 from sft_assets.curation.links import LINK, PAIR, distinct_pairs, link, pairs_of, settle
 from sft_assets.curation.scans import ScannedUnit, SignedUnit, open_scan
-from sft_assets.curation.signed_rows import SignedRows
+from sft_assets.curation.unit_list import UnitList
 from sft_assets.workers.executor import Executor
 from sft_assets.workers.progress import Advance
 
 _MEMBER = np.dtype([("key", "<u8"), ("row", "<i8")])
 PARTITION_MEMBERS = 1 << 20
-
-
-@dataclass(frozen=True)
-class UnitList:
-    """A dataset's units, in a scratch folder that its tasks share. A task carries this, and not the long list."""
-
-    folder: Path
-
-    def save(self, units: list[ScannedUnit]) -> None:
-        (self.folder / "units.msgpack").write_bytes(msgspec.msgpack.encode(units))
-
-    def load(self) -> list[ScannedUnit]:
-        return msgspec.msgpack.decode((self.folder / "units.msgpack").read_bytes(), type=list[ScannedUnit])
-
-    def file(self, what: str, number: int) -> Path:
-        return self.folder / f"{what}-{number}"
-
-    def near_duplicates(self, unit: int) -> np.ndarray:
-        """Returns the link of each of a unit's rows that `find_near_duplicates` dropped."""
-        return np.fromfile(self.file("dropped", unit), LINK)
 
 
 @dataclass(frozen=True)
@@ -53,7 +31,7 @@ class _Search:
 
 def find_near_duplicates(listed: UnitList, threshold: float, executor: Executor, advance: Advance) -> None:
     """Leaves each unit's near-duplicates in the list's folder. It advances by a unit's rows once they are linked."""
-    units = listed.load()
+    units = listed.units
     members = sum(unit.rows for unit in units) * band_count(threshold)
     search = _Search(listed, threshold, max(math.ceil(members / PARTITION_MEMBERS), 1))
     list(executor.map(partial(_spill_buckets, search), range(len(units))))
@@ -68,8 +46,8 @@ def _spill_buckets(search: _Search, number: int) -> None:
 
     Those are a few of each bucket, so a million rows that are alike don't all go to one partition.
     """
-    units = search.listed.load()
-    table = SignedRows(units)
+    units = search.listed.units
+    table = search.listed.signed_rows()
     signed, start = table.unit(number), table.starts[number]
     rows, copies = _without_copies(signed, _clean_rows(signed, units[number]))
     pairs, members = [copies], []
@@ -103,8 +81,8 @@ def _without_copies(signed: SignedUnit, rows: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _pair_across_units(search: _Search, partition: int) -> None:
-    units = search.listed.load()
-    table = SignedRows(units)
+    units = search.listed.units
+    table = search.listed.signed_rows()
     files = (search.listed.file("members", number) for number in range(len(units)))
     members = gather(files, _MEMBER, partition, search.partitions)
     later, earlier = Buckets.of(members["key"]).pairs()
@@ -115,17 +93,17 @@ def _pair_across_units(search: _Search, partition: int) -> None:
 
 
 def _link_unit(search: _Search, number: int) -> None:
-    units = search.listed.load()
+    units = search.listed.units
     files = (search.listed.file("pairs", partition) for partition in range(search.partitions))
     across = distinct_pairs(gather(files, PAIR, number, len(units)))
     pairs = np.concatenate([across, np.fromfile(search.listed.file("local", number), PAIR)])
-    link(pairs, SignedRows(units), search.threshold).tofile(search.listed.file("links", number))
+    link(pairs, search.listed.signed_rows(), search.threshold).tofile(search.listed.file("links", number))
 
 
 def _settle_units(search: _Search) -> None:
     """Settles the units in turn, since a row's fate rests on those before it."""
-    units = search.listed.load()
-    table = SignedRows(units)
+    units = search.listed.units
+    table = search.listed.signed_rows()
     matches = np.memmap(search.listed.folder / "matches", np.int64, "w+", shape=int(table.starts[-1]) + 1)
     for number in range(len(units)):
         links = np.fromfile(search.listed.file("links", number), LINK)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged, groups_of, offsets_of
+from sft_assets.core.ragged import Ragged, groups_of
 from sft_assets.curation.scans import ScannedUnit, SignedUnit
 from sft_assets.curation.signatures import BATCH_ROWS, MINHASHES, similarities
 
@@ -26,8 +26,8 @@ class _Group:
 class SignedRows:
     """Numbers the rows from 0 through all the units, and fetches what is known of any of them."""
 
-    def __init__(self, units: list[ScannedUnit]) -> None:
-        self.starts = offsets_of([unit.rows for unit in units])
+    def __init__(self, units: list[ScannedUnit], starts: np.ndarray) -> None:
+        self.starts = starts  # [units + 1]
         self.unit = lru_cache(_MAX_OPEN_UNITS)(lambda number: SignedUnit.open(str(units[number].signatures)))
 
     def units_of(self, rows: np.ndarray) -> np.ndarray:

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sft_assets.curation.curated import DROPS
-from sft_assets.curation.near import UnitList
 from sft_assets.curation.row_texts import PART_BITS
 from sft_assets.curation.scans import ScannedUnit, open_scan
 from sft_assets.curation.signatures import scramble
-from sft_assets.curation.signed_rows import SignedRows
+from sft_assets.curation.unit_list import UnitList
 
 CONTAMINATED, NEAR_DUPLICATE = "contaminated", "near_duplicate"
 # Of each reason, so many are shown: those nearest the threshold, and some by lot.
@@ -59,12 +58,12 @@ class _Found:
 
 
 def unit_drops(listed: UnitList, number: int) -> UnitDrops:
-    units = listed.load()
+    units = listed.units
     found = []
     if contaminated := units[number].contaminated:
         found.append(_contaminated(contaminated))
     if units[number].signatures:
-        found.append(_near_duplicates(listed.near_duplicates(number), units))
+        found.append(_near_duplicates(listed, number))
     drops = pa.concat_tables(map(_as_table, found)).sort_by([("row", "ascending"), ("part", "ascending")])
     return UnitDrops(
         pa.record_batch([column.combine_chunks() for column in drops.columns], schema=DROPS),
@@ -90,17 +89,23 @@ def _contaminated(path: str) -> _Found:
     )
 
 
-def _near_duplicates(links: np.ndarray, units: list[ScannedUnit]) -> _Found:
-    table = SignedRows(units)
+def _near_duplicates(listed: UnitList, number: int) -> _Found:
+    links, table = listed.near_duplicates(number), listed.signed_rows()
     kept_units, kept_keys = table.units_of(links["earlier"]), table.keys(links["earlier"])
-    row_bases = np.array([unit.row_base for unit in units], np.int64)
-    kept_rows = pa.array(row_bases[kept_units] + (kept_keys >> PART_BITS)).cast(pa.string())
-    matches = pc.binary_join_element_wise(pa.array([unit.place for unit in units]).take(kept_units), kept_rows, ":")
+    matches = _origins(listed.units, kept_units, kept_keys)
     scores = np.ascontiguousarray(links["score"])
     percents = (scores * 100 + 1e-9).astype(np.int64)  # rounded down, so that only a copy has 100
     details = pc.binary_join_element_wise(_DETAILS.take(percents), matches, "")
     kept = np.column_stack([kept_units, kept_keys])
     return _Found(NEAR_DUPLICATE, table.keys(links["row"]), details, matches, scores, kept)
+
+
+def _origins(units: list[ScannedUnit], numbers: np.ndarray, keys: np.ndarray) -> pa.Array:
+    """Returns `SOURCE:FILE:ROW` for the rows that have these keys in the units of these numbers."""
+    distinct, which = np.unique(numbers, return_inverse=True)
+    places = pa.array([units[number].place for number in distinct], pa.string()).take(which)
+    rows = np.array([units[number].row_base for number in distinct], np.int64)[which] + (keys >> PART_BITS)
+    return pc.binary_join_element_wise(places, pa.array(rows).cast(pa.string()), ":")
 
 
 def _as_table(found: _Found) -> pa.Table:

@@ -12,9 +12,10 @@ import pyarrow as pa
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.curation.curated import DROPS, DROPS_FILE, Curated, CuratedRecord
-from sft_assets.curation.near import UnitList, find_near_duplicates
+from sft_assets.curation.near import find_near_duplicates
 from sft_assets.curation.scans import ScannedUnit
 from sft_assets.curation.unit_drops import Pick, UnitDrops, shown, unit_drops
+from sft_assets.curation.unit_list import UnitList
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
@@ -59,8 +60,7 @@ def curate(
         scanned = scan(units, settings, store, workers)
         folder = store.root.work(target.name) / key
         with new_folder(folder, store.root.scratch) as unfinished, TemporaryDirectory(dir=store.root.scratch) as spills:
-            listed = UnitList(Path(spills))
-            listed.save(scanned)
+            listed = UnitList.save(scanned, Path(spills))
             executor = workers.executor_for(sum(source.tally.bytes for source in sources), "bytes")
             if isinstance(target.spec.dedup, NearDedup):
                 with workers.progress("Comparing", sum(unit.rows for unit in scanned), "rows") as advance:

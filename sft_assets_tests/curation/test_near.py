@@ -8,10 +8,12 @@ import pytest
 
 from sft_assets.curation import links, near
 from sft_assets.curation.bands import Buckets, band_width
-from sft_assets.curation.near import UnitList, find_near_duplicates
+from sft_assets.curation.near import find_near_duplicates
 from sft_assets.curation.scans import ScannedUnit, SignedUnit, save_scan
 from sft_assets.curation.signatures import BATCH_ROWS, Signatures, similarities
+from sft_assets.curation.unit_list import UnitList
 from sft_assets.curation.words import words_of
+from sft_assets.stages.curate_keys import SCAN_VERSION
 from sft_assets.workers.executor import InProcess
 
 
@@ -49,8 +51,7 @@ def dropped(tmp_path):
             own, path = texts[start : start + unit_rows], tmp_path / f"{start}.arrow"
             save_scan(path, SignedUnit(np.arange(len(own)), Signatures.of(words_of(own))).to_arrow(), len(own))
             units.append(ScannedUnit("s:f", start, len(own), str(path)))
-        listed = UnitList(tmp_path)
-        listed.save(units)
+        listed = UnitList.save(units, tmp_path)
         find_near_duplicates(listed, threshold, InProcess(), lambda rows: None)
         found = np.concatenate([listed.near_duplicates(number) for number in range(len(units))])
         return {row: (match, score) for row, match, score in found.tolist()}
@@ -72,6 +73,15 @@ def test_the_score_of_long_rows_is_close_to_it_whatever_their_lengths():
     errors = np.subtract(scores(texts, others), [jaccard(*pair) for pair in zip(texts, others, strict=True)])
     assert abs(errors).max() < 0.08
     assert abs(errors.mean()) < 0.015
+
+
+def test_signatures_are_those_that_this_version_has_stored():
+    signatures = Signatures.of(words_of(["The quick brown fox jumps over", "茶"]))
+    assert (SCAN_VERSION, signatures.digests.tolist(), signatures.minhashes[:, 0].tolist()) == (
+        1,
+        [9070829036706784499, 1589897870420417387],
+        [40158, 37671],
+    )
 
 
 def test_very_short_rows_match_only_the_same_words_in_the_same_order(dropped):
