@@ -41,7 +41,7 @@ def curated(bench: Bench) -> None:
 
 def minhash(bench: Bench) -> None:
     """A whole build with near-duplicates, tokenizing too, against datatrove's four stages on the start of the text."""
-    data, part = _text(bench, 1000), _text(bench, 10)
+    data, part = _text(bench, 1000), _text(bench, 20)
     lines, folder = part.path.read_bytes().splitlines(keepends=True), bench.folder / "peer"
     theirs = bench.results.setdefault("datatrove's MinHash stages", Result(part))
     for _ in range(bench.runs):
