@@ -7,7 +7,7 @@ tokenizer:
   reference: tokenizer.json   # AutoTokenizer would split digits differently
 
 sources:
-  plain: {path: data/chat/plain.jsonl}
+  plain: {path: data/chat/plain.jsonl, special_tokens_in_text: text}   # one row asks about <|im_end|>
   reasoning: {path: data/chat/reasoning.jsonl}
   tools: {path: data/chat/tools.jsonl}
   support:

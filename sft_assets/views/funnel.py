@@ -9,7 +9,7 @@ from sft_assets.published.manifest import Manifest
 
 # What takes tokens from rows that are not rejected, in the order in which it applies.
 _CUT = {
-    "max_length": "Cut off the rows that are longer.",
+    "max_length": "The ends of the rows that are over the limit.",
     "wrap": "The rest of each document that fills a chunk.",
 }
 _UNUSED = {

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
@@ -13,7 +14,13 @@ def test_init_then_build_then_nothing_to_do(tmp_path):
     assert result.returncode == 0, result.stderr
     assert ["reasoning", "8", "8", "0", "0"] in [line.split()[:5] for line in result.stdout.splitlines()]
     assert f"{tmp_path}/demo/out/datasets/pretrain/" in result.stdout
-    assert "Warning:" not in result.stderr.replace("Warning: plain: in 1 row, text that spells a special token", "")
+    assert "Warning:" not in result.stderr
+    ledger = pq.read_table(tmp_path / "demo/out/datasets/sft/rejected.parquet").to_pylist()
+    assert sorted((row["row"], row["reason"], row["match"]) for row in ledger) == [
+        (4, "near_duplicate", "support:support.json:3"),
+        (5, "filtered", None),
+        (6, "contaminated", "quiz:quiz.csv:1"),
+    ]
     assert run_cli("build", "demo", "--dry-run", cwd=tmp_path).stdout == "Nothing to do: everything is up to date.\n"
     (tmp_path / "demo/recipe.yaml").write_text("mine")
     assert "overwrites nothing" in run_cli("init", "demo", cwd=tmp_path).stderr

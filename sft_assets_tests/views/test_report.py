@@ -124,7 +124,12 @@ def test_the_first_releases_manifest_still_renders():
 def test_a_build_shows_its_rules_and_both_kinds_of_match(space):
     question = "How many legs have three cats and two hens between them?"
     story = " ".join(f"word{number}" for number in range(60))
-    rows = [chat(U(question), A("16")), chat(U("Go"), A(story)), chat(U("Go"), A(f"{story} end")), chat(U("Hi"), A("No"))]
+    rows = [
+        chat(U(question), A("16")),
+        chat(U("Go"), A(story)),
+        chat(U("Go"), A(f"{story} end")),
+        chat(U("Hi"), A("No")),
+    ]
     space.source("s", rows, drop_matching={"assistant": "^No"}, replace={"Go": "Tell"})
     space.recipe["benchmarks"] = {"quiz": {"path": str(space.write("quiz.jsonl", [{"text": question}]))}}
     report = (space.build(dedup="near", decontaminate=["quiz"]).published / "report.html").read_text()
