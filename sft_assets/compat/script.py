@@ -102,7 +102,7 @@ def inputs_of(target: Target, tokenizer: TokenizerInfo, store: Store, workers: W
     """Pins and tokenizes a dataset's sources."""
     pinned = Pins(store).of(target.partitions.values())
     save_pins(pinned, store)
-    return MixInputs.of(target, tokenize_or_fail(pinned, tokenizer, store, workers), tokenizer, store.root.shards)
+    return MixInputs.of(target, tokenize_or_fail(pinned, tokenizer, store, workers), tokenizer, store.root)
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def move_into_place(moves: dict[Path, Path]) -> None:
     """Moves files to their targets. Each is first put beside its target, and no Ctrl-C comes between the renames."""
     with ExitStack() as afterwards, ExitStack() as renames:
         for source, target in moves.items():
-            shutil.move(source, renames.enter_context(new_file(target)))
+            shutil.move(source, renames.enter_context(new_file(target, synced=True)))
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         afterwards.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
 

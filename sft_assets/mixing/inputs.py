@@ -1,7 +1,6 @@
 """All that a dataset's plan is made from."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding
@@ -15,6 +14,7 @@ from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import Shape
+from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import TokenizerInfo
 
 
@@ -25,12 +25,13 @@ class MixInputs:
     sources: list[SourceIndex]
     kinds: list[RowKind]  # of each source
     catalog: Catalog
+    root: Root
     curated: Curated | None = None
 
     @classmethod
-    def of(cls, target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, shards: Path) -> "MixInputs":
+    def of(cls, target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, root: Root) -> "MixInputs":
         rules = resolve_rules(target, {source.key: source.shape for source in sources}, tokenizer)
-        return cls(target, rules, sources, [source.kind for source in sources], Catalog.of(shards, sources))
+        return cls(target, rules, sources, [source.kind for source in sources], Catalog.of(root.shards, sources), root)
 
 
 def idle_dataset_keys(spec: DatasetSpec, rules: Rules, kinds: list[RowKind]) -> list[Finding]:

@@ -35,7 +35,7 @@ def make_plan(steps: Steps, inputs: MixInputs, folder: Path, fingerprint: str) -
     """Writes a plan's files into a folder, and returns its record."""
     collect_candidates(steps)
     amounts = apply_choice(steps, choose(steps, inputs.target))
-    _require_room(inputs, amounts, folder)
+    _require_room(inputs, amounts)
     blocks, leftovers = arrange(steps, deal(steps, amounts))
     return finish_plan(steps, inputs, blocks, leftovers, folder, fingerprint)
 
@@ -71,14 +71,14 @@ def finish_plan(
     )
 
 
-def _require_room(inputs: MixInputs, amounts: Amounts, folder: Path) -> None:
+def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     target, rules = inputs.target, inputs.rules
     pieces = int(amounts.pieces("train").sum()) * target.spec.epochs + int(amounts.pieces("val").sum())
     tokens = int(amounts.total("train_tokens").sum()) * target.spec.epochs + int(amounts.total("val_tokens").sum())
     examples = tokens / (rules.row_length or 1) if rules.chunk or rules.packed else pieces
     outputs = sum(FORMATS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
     what = f"datasets.{target.name}: its {examples:,.0f} examples and {tokens:,} tokens"
-    require_room(folder, pieces * _BYTES_A_PIECE + outputs, what)
+    require_room(inputs.root.path, pieces * _BYTES_A_PIECE + outputs, what)
 
 
 def _why_empty(inputs: MixInputs, settled: dict[str, accounts.SourceAccounts]) -> str:

@@ -57,7 +57,7 @@ def checked_inputs(target: Target, tokens: Tokenized, store: Store) -> MixInputs
             problems += failures(check_source(tokens.indexes[key], partition.checks))
     if problems:
         raise UserError("\n".join([f"{target.name} can't be mixed:", *problems]))
-    return MixInputs.of(target, [tokens.indexes[key] for key in target.partitions], tokens.tokenizer, store.root.shards)
+    return MixInputs.of(target, [tokens.indexes[key] for key in target.partitions], tokens.tokenizer, store.root)
 
 
 def plan_fingerprint(

@@ -62,7 +62,7 @@ def write(target: Target, plan: Plan, format: str, store: Store, workers: Worker
         store.rot.require_sound(shard_seals(target.partitions, store))
         examples = sum(split.examples for split in plan.record.splits.values())
         tokens = sum(split.tokens for split in plan.record.splits.values())
-        require_room(plan.folder, FORMATS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
+        require_room(store.root.path, FORMATS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
         key = output_fingerprint(target, plan.record.fingerprint, format)
         shards = getattr(target.spec.outputs.chosen[format], "shards", None)
         with new_folder(plan.folder.with_name(key), store.root.scratch) as folder:

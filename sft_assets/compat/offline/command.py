@@ -79,12 +79,12 @@ def _run(flags: argparse.Namespace, store: Store, workers: Workers) -> None:
     ]
     sources = [_tokenize(source, tokenizer.info, store, workers) for source in pinned]
     target = Target("data", DatasetSpec.model_validate({"sources": "*", "outputs": "parquet"}), partitions={})
-    inputs = MixInputs.of(target, sources, tokenizer.info, store.root.shards)
+    inputs = MixInputs.of(target, sources, tokenizer.info, store.root)
     inputs = replace(inputs, kinds=[source.kind for source in pinned])
     plan = plan_of(_order(config, inputs).make_plan, inputs, store)
 
     _write(plan, flags.num_dataset_shards, out, store, workers)
-    with new_folder(out / "tokenizer", store.root.scratch) as folder:
+    with new_folder(out / "tokenizer", store.root.scratch, synced=True) as folder:
         tokenizer.save(folder)
     if leave_ledger(plan, out / "rejected.parquet"):
         rejected = add_tallies(source.tally for source in sources).rejected
@@ -185,6 +185,6 @@ def _write(plan: Plan, shards: int, out: Path, store: Store, workers: Workers) -
         if split not in plan.record.splits:
             shutil.rmtree(target, ignore_errors=True)
             continue
-        with new_folder(target, store.root.scratch) as folder:
+        with new_folder(target, store.root.scratch, synced=True) as folder:
             split_folder(written, split).replace(folder)
         console.say(f"{target}: {plan.record.splits[split].examples:,} rows")
