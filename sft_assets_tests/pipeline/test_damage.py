@@ -2,6 +2,7 @@
 
 By default each kind meets one damage and one change of recipe. `DAMAGE_ROUNDS=3` takes each through all of them three
 times, in every format, and `DAMAGE_BY_COMMAND=1` builds with the command, whose run history is then among the kinds.
+`DAMAGE_SEED` draws other bits, and `DAMAGE_KINDS` is a pattern for the kinds to try.
 """
 
 import copy
@@ -10,6 +11,7 @@ import os
 import random
 import re
 import shutil
+import traceback
 from collections import Counter
 
 from sft_assets.checks.verify import verify
@@ -140,14 +142,15 @@ def test_no_damage_to_any_kind_of_file_is_published(space, monkeypatch):
         expected[change] = contents(space.build().published)
     copy_with_links(space.root, space.folder / "sound")
 
-    rng, outcomes = random.Random(SEED), Counter()
+    rng, outcomes, failures = random.Random(SEED), Counter(), []
     for path, how, change in list(cases(space.root, rng)):
         copy_with_links(space.folder / "sound", space.root)
         space.recipe = recipes[change]
         try:
             outcomes[outcome_of(space, path, damage(path, how, rng), change, expected[change])] += 1
-        except Exception as error:
-            error.add_note(f"{how} {path.relative_to(space.root)}, then change {change}")
-            raise
+        except Exception:
+            failures.append(f"{how} {path.relative_to(space.root)}, then change {change}: {traceback.format_exc(-2)}")
+            print(failures[-1], flush=True)
     print(dict(outcomes))
+    assert not failures
     assert outcomes.total() > 20 or "DAMAGE_KINDS" in os.environ

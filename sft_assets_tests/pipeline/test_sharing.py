@@ -126,7 +126,7 @@ def test_a_tokenizer_that_the_other_swaps_in_between_two_steps_is_not_used(space
     selection, store, workers = space.selection(), space.store, Workers.of("local", 1)
     target, before = selection.targets["d"], contents(space.published)
     tokens = load_tokens(target, selection.tokenizer, store, Pins(store))
-    output = load_output(target, load_plan(target, tokens, store), "megatron")
+    output = load_output(target, load_plan(target, tokens, store, Pins(store)), "megatron")
     build(other_recipe(space, tokenizer=space.recipe["tokenizer"] | {"add_special_tokens": ["<new>"]}))
     with pytest.raises(UserError, match="replaced by another build"):
         publish(target, [output], store, workers)
