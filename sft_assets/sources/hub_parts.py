@@ -14,6 +14,7 @@ VERSION = 1
 # The Hub allows some 16 requests a second, so a further request has to spare this many bytes to be worth making.
 _BYTES_A_REQUEST = 8 << 20
 _FEW_REQUESTS = 4
+_SMALL_FILE = 1 << 20
 _LARGEST_REQUEST = 128 << 20
 
 
@@ -25,7 +26,7 @@ def open_needed_parts(file: DataFile, purpose: str, find_spans: Callable[[Binary
     copy = cache_of(repo) / ".sft-assets" / fingerprint(VERSION, file.digest, purpose)
     if copy.is_file() and copy.stat().st_size == file.size:
         return copy.open("rb")
-    if is_cached(repo, commit, file.location):
+    if file.size < _SMALL_FILE or is_cached(repo, commit, file.location):
         return file.open()
     with open_ranges(repo, commit, file.location, file.size, read_ahead=False) as remote:
         spans = _worth_fetching(find_spans(remote), file.size)
