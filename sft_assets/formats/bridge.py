@@ -9,6 +9,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
 
@@ -43,20 +44,21 @@ class Reader(BaseReader):
     keeps_first_mask = False
 
     def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
-        self._shards = ShardFolder(split_folder(folder, split))
+        self._folder = split_folder(folder, split)
+        self._shards = ShardFolder(self._folder)
 
     def __len__(self) -> int:
         return len(self._shards)
 
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
-        ids = Ragged.from_arrow(arrays["input_ids"])
-        shifted_mask = Ragged.from_arrow(arrays["loss_mask"]).values
-        starts = Ragged.from_arrow(arrays["seq_start_id"])
-        return Batch(ids, np.roll(shifted_mask, 1).view(np.uint8), _sequence_lengths(starts, ids.offsets))
+        where = f"{self._folder}, from example {start} to {stop - 1}"
+        ids, shifted, starts = (integer_lists(arrays, name, where) for name in ("input_ids", "loss_mask", "seq_start_id"))
+        mask = Ragged(np.roll(shifted.values, 1), shifted.offsets)
+        return checked_batch(ids, mask, _sequence_lengths(starts, ids.offsets), where)
 
 
 def _sequence_lengths(starts: Ragged, pack_offsets: np.ndarray) -> Ragged:
     # `starts` has a row for each pack, counted from that pack's first token; `pack_offsets` is [packs + 1].
-    starts_in_batch = starts.values + np.repeat(pack_offsets[:-1], starts.lengths)
+    starts_in_batch = starts.values.astype(np.int64) + np.repeat(pack_offsets[:-1], starts.lengths)
     return Ragged(np.diff(starts_in_batch, append=pack_offsets[-1]), starts.offsets)

@@ -15,6 +15,7 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, BaseWriter, map_array
+from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.published.example_index import ExampleIndex
 
 _SCAN_BYTES = 1 << 24
@@ -93,16 +94,14 @@ class Reader(BaseReader):
     def read(self, start: int, stop: int) -> Batch:
         text = self._text[self._lines[start] : self._lines[stop]]
         options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        where = f"{self._path}: lines {start + 1} to {stop}"
         try:
             table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(text)), options)
-            lists = {
-                name: Ragged.from_arrow(table[name].combine_chunks().cast(pa.list_(pa.int32())))
-                for name in table.column_names
-                if name in ("token_ids", "loss_mask", "seq_lengths")
-            }
-            mask = lists["loss_mask"].values.astype(np.uint8) if "loss_mask" in lists else None
-            return Batch(lists["token_ids"], mask, lists.get("seq_lengths"))
-        except (pa.ArrowException, KeyError) as error:
-            raise Damaged(
-                f"{self._path}: lines {start + 1} to {stop} are not all rows of `token_ids` ({error})."
-            ) from None
+            names = [name for name in table.column_names if name in ("token_ids", "loss_mask", "seq_lengths")]
+            columns = {name: table[name].combine_chunks().cast(pa.list_(pa.int32())) for name in names}
+        except (pa.ArrowException, UnicodeDecodeError) as error:
+            raise Damaged(f"{where} are not all rows of `token_ids` ({error}).") from None
+        if len(table) != stop - start or "token_ids" not in columns:
+            raise Damaged(f"{where} are not all rows of `token_ids`.")
+        lists = {name: integer_lists(columns, name, where) for name in columns}
+        return checked_batch(lists["token_ids"], lists.get("loss_mask"), lists.get("seq_lengths"), where)

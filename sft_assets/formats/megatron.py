@@ -10,6 +10,7 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, BaseWriter, write_at
+from sft_assets.formats.integer_lists import check_sequences
 from sft_assets.formats.mmididx import Pair, write_index
 from sft_assets.published.example_index import ExampleIndex
 
@@ -82,11 +83,16 @@ class Reader(BaseReader):
     def read(self, start: int, stop: int) -> Batch:
         if self._by_document:
             firsts = self.ids.documents[start : stop + 1]
+            if firsts[0] < 0 or firsts[-1] > len(self.ids) or (firsts[1:] <= firsts[:-1]).any():
+                raise Damaged(f"{self.ids.index_path}: the document index doesn't rise from 0 to {len(self.ids):,}.")
             sentences = self.ids.read(firsts[0], firsts[-1])
             return Batch(Ragged(sentences.values, sentences.offsets[firsts - firsts[0]]))
         ids = self.ids.read(start, stop)
         mask = None if self.mask is None else _read_mask(self.mask, ids, start, stop)
-        sequences = None if self.sequences is None else self.sequences.read(start, stop)
+        if self.sequences is None:
+            return Batch(ids, mask)
+        sequences = self.sequences.read(start, stop)
+        check_sequences(sequences, ids, f"{self.sequences.data_path}, from example {start} to {stop - 1}")
         return Batch(ids, mask, sequences)
 
     def _optional_pair(self, folder: Path, split: str, name: str) -> Pair | None:

@@ -10,6 +10,7 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
 
@@ -49,14 +50,12 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
-        if missing := {"input_ids", "labels"} - arrays.keys():
-            raise Damaged(f"{self._folder} has no column `{min(missing)}`.")
-        ids = Ragged.from_arrow(arrays["input_ids"])
-        labels = Ragged.from_arrow(arrays["labels"])
+        where = f"{self._folder}, from example {start} to {stop - 1}"
+        ids, labels = (integer_lists(arrays, name, where) for name in ("input_ids", "labels"))
         trained = labels.values != IGNORED
         if not np.array_equal(ids.offsets, labels.offsets) or ((labels.values != ids.values) & trained).any():
             raise Damaged(
                 f"{self._folder}: between examples {start} and {stop}, a label is neither its id nor {IGNORED}."
             )
-        sequences = Ragged.from_arrow(arrays["seq_lengths"]) if "seq_lengths" in arrays else None
-        return Batch(ids, trained.view(np.uint8), sequences)
+        sequences = integer_lists(arrays, "seq_lengths", where) if "seq_lengths" in arrays else None
+        return checked_batch(ids, Ragged(trained.view(np.uint8), ids.offsets), sequences, where)

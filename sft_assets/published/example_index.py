@@ -6,23 +6,35 @@ It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/
 import json
 from functools import cached_property
 from pathlib import Path
+from tokenize import TokenError
 
+import msgspec
 import numpy as np
 
+from sft_assets.core.errors import Damaged
 from sft_assets.core.examples import Origin
 from sft_assets.core.ragged import Ragged
+from sft_assets.core.segments import SEGMENT, SegmentKind
 
 # Where each example starts in the tokens, the pieces and the segments, with one entry more for the end.
 STARTS = np.dtype([("token", "<i8"), ("piece", "<i8"), ("segment", "<i8")])
 ORIGIN = np.dtype([("row", "<u8"), ("file", "<u4"), ("length", "<u4")])
 
 
+class _File(msgspec.Struct):
+    source: str
+    name: str
+
+
 class ExampleIndex:
     def __init__(self, folder: Path, split: str) -> None:
+        self._folder = folder
         self._files = (folder / "files.json").read_bytes()  # now, since the folder may be replaced
-        self.starts = _map(folder / f"{split}.examples.npy")
-        self.pieces = _map(folder / f"{split}.pieces.npy")
-        self.segments = _map(folder / f"{split}.segments.npy")
+        self.starts = _map(folder / f"{split}.examples.npy", STARTS)
+        self.pieces = _map(folder / f"{split}.pieces.npy", ORIGIN)
+        self.segments = _map(folder / f"{split}.segments.npy", SEGMENT)
+        if not len(self.starts):
+            raise Damaged(f"{folder / split}.examples.npy is damaged: it is empty.")
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -34,7 +46,24 @@ class ExampleIndex:
     @cached_property
     def files(self) -> list[tuple[str, str]]:
         """The source and the name of each file, in the order in which `pieces["file"]` numbers them."""
-        return [(file["source"], file["name"]) for file in json.loads(self._files)]
+        try:
+            return [(file.source, file.name) for file in msgspec.convert(json.loads(self._files), list[_File])]
+        except (ValueError, RecursionError) as error:
+            raise Damaged(f"{self._folder / 'files.json'} is damaged: {error}") from None
+
+    def check(self, example: int, tokens: int) -> None:
+        """Raises `Damaged` unless an example's entries are whole, and describe the number of tokens that was read."""
+        (token, *firsts), (token_stop, *stops) = self.starts[example : example + 2].tolist()
+        pieces, segments = self.pieces[firsts[0] : stops[0]], self.segments[firsts[1] : stops[1]]
+        is_whole = (
+            min(firsts) >= 0
+            and [len(pieces), len(segments)] == [stop - first for first, stop in zip(firsts, stops, strict=True)]
+            and max(pieces["file"].tolist(), default=-1) < len(self.files)
+            and max(segments["kind"].tolist(), default=0) < len(SegmentKind)
+        )
+        lengths = [sum(own["length"].tolist()) for own in (pieces, segments) if len(own)]
+        if not is_whole or any(length != tokens for length in (token_stop - token, *lengths)):
+            raise Damaged(f"{self._folder} doesn't match example {example}, which has {tokens:,} tokens. One is damaged.")
 
     def pieces_of(self, start: int, stop: int) -> Ragged:
         return Ragged(self.pieces, self.starts["piece"]).slice(start, stop)
@@ -52,8 +81,14 @@ class ExampleIndex:
         return tuple(origins)
 
 
-def _map(path: Path) -> np.ndarray:
-    return np.load(path, mmap_mode="r").view(np.ndarray)
+def _map(path: Path, dtype: np.dtype) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, TypeError, ArithmeticError, SyntaxError, TokenError) as error:  # the header is Python's syntax
+        raise Damaged(f"{path} is damaged: {error}") from None
+    if array.dtype != dtype or array.ndim != 1:
+        raise Damaged(f"{path} is damaged: it is not a list of {', '.join(dtype.names or ())}.")
+    return array.view(np.ndarray)
 
 
 def save_files(folder: Path, files: list[tuple[str, str]]) -> None:

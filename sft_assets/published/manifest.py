@@ -115,9 +115,19 @@ def parse_manifest(data: bytes, where: object) -> Manifest:
         version = msgspec.json.decode(data, type=dict).get("format_version")
         if version != FORMAT_VERSION:
             raise Damaged(f"{where} has format_version {version}; this sft-assets reads {FORMAT_VERSION}. Upgrade it.")
-        return msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError as error:
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except (ValueError, RecursionError) as error:
         raise Damaged(f"{where} is not a manifest of sft-assets: {error}") from None
+    if not (manifest.formats and manifest.splits):
+        raise Damaged(f"{where} is damaged: it lists no format, or no split.")
+    for name in (manifest.folder, manifest.dataset, *manifest.formats, *manifest.splits, *manifest.files):
+        if not _is_inner_path(name):
+            raise Damaged(f"{where} is damaged: {name!r:.80} is not a name within the dataset's folder.")
+    return manifest
+
+
+def _is_inner_path(name: str) -> bool:
+    return "\0" not in name and all(part != ".." and 0 < len(part.encode()) < 256 for part in name.split("/"))
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -37,13 +37,13 @@ class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
-        except ValueError as error:  # such as from the date 2026-13-45
+        except (ValueError, LookupError, AttributeError, TypeError) as error:  # from 2026-13-45, or `!!bool x`
             problem = f"{node.value!r:.40} can't be read ({error!s:.80}); if it is text, put it in quotes"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
@@ -74,7 +74,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
         fail_without_secrets(f"{path}{line}: not valid YAML: {error.problem}.")
     except RecursionError:
         raise UserError(f"{path} is nested over {MAX_DEPTH} levels deep, or has an alias inside its anchor.") from None
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, OverflowError, yaml.YAMLError) as error:
         raise UserError(f"{path} can't be read as YAML: {error}") from None
     if not isinstance(data, dict):
         raise UserError(f"{path}: a recipe is a mapping with the keys `tokenizer`, `sources` and `datasets`.")
@@ -82,3 +82,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
         return Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(path.absolute().parent)
     except ValidationError as error:
         fail_without_secrets(explain(error, str(path)))
+    except RuntimeError:  # from `expanduser`
+        raise UserError(f"{path}: a path starts with `~`, but there is no such home folder. Write it out.") from None
+    except (OSError, ValueError) as error:
+        fail_without_secrets(f"{path}: a path can't be used: {error!s:.200}")

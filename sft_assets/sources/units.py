@@ -16,6 +16,7 @@ ROW_OVERHEAD = 100  # what a parsed row adds to a unit, besides its text
 MAX_ROW_BYTES = 32 << 20
 MAX_NESTING = 100
 MAX_JUNK_ROWS = 100_000  # in one unit. Each would be held, and listed in the ledger.
+MAX_BLANK_LINES = 2_000_000  # in one unit, which can't hold as many rows
 _IO_FAILURES = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 
 
@@ -62,9 +63,16 @@ class ParsedRows:
 
 def limit_junk(file: DataFile, items: Iterable[Any]) -> Iterator[Any]:
     """Yields a unit's items. Raises if very many can't be read or hold nothing, as in a file that is not data."""
-    junk = 0
+    junk = blank = 0
     for item in items:
-        if (type(item) not in (dict, list) or not item) and item is not Blank:
+        if item is Blank:
+            blank += 1
+            if blank > MAX_BLANK_LINES:
+                raise UserError(
+                    f"{file} has over {MAX_BLANK_LINES:,} blank lines within {UNIT_BYTES >> 20} MiB, which is the "
+                    "limit. Remove them."
+                )
+        elif type(item) not in (dict, list) or not item:
             junk += 1
             if junk > MAX_JUNK_ROWS:
                 example = item.detail if isinstance(item, RowRejected) else f"{item!r:.60}"

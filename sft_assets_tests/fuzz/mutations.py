@@ -70,15 +70,15 @@ def spoil_file(rng, name, data):
         rows[at] = spoil_value(rng, rows[at])
         return "".join(json.dumps(row) + "\n" for row in rows).encode()
     if name.endswith(".parquet"):
-        pq.write_table(_spoil_table(rng, pq.read_table(pa.BufferReader(data))), sink := io.BytesIO(), row_group_size=2)
-        return sink.getvalue()
+        return _spoil_table(rng, data)
     if data.startswith(b"\x93NUMPY"):
         np.save(sink := io.BytesIO(), _spoil_array(rng, np.load(io.BytesIO(data))))
         return sink.getvalue()
     return spoil_bytes(rng, data)
 
 
-def _spoil_table(rng, table):
+def _spoil_table(rng, data):
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
     name = rng.choice(table.column_names)
     others, type = table.drop_columns(name), rng.choice(COLUMN_TYPES)
     ways = [
@@ -90,9 +90,10 @@ def _spoil_table(rng, table):
         lambda: others.append_column(name, pa.array(spoil_value(rng, table[name].to_pylist()))),
     ]
     try:
-        return rng.choice(ways)()
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):  # Arrow can't hold that
-        return table
+        pq.write_table(rng.choice(ways)(), sink := io.BytesIO(), row_group_size=2)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):  # Parquet can't hold that
+        return data
+    return sink.getvalue()
 
 
 def _spoil_array(rng, array):

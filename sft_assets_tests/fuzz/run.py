@@ -5,6 +5,7 @@ A case depends only on its target and its number, so `--target T --first N --cas
 
 import argparse
 import io
+import logging
 import random
 import resource
 import signal
@@ -82,6 +83,7 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--cases", type=int, default=10_000, help="for each target")
     arguments = parser.parse_args()
+    logging.disable()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     cases, finds = range(arguments.first, arguments.first + arguments.cases), 0
     with tempfile.TemporaryDirectory() as scratch:

@@ -83,14 +83,26 @@ def _table(records: list[Row]) -> pa.Table:
     return pa.table(columns)
 
 
+def _has_empty_object(type: pa.DataType) -> bool:
+    inner = [type.field(number).type for number in range(type.num_fields)]
+    return (pa.types.is_struct(type) and not inner) or any(map(_has_empty_object, inner))
+
+
 def common_schema(catalog: Catalog) -> pa.Schema:
     """Returns the schema that the records of all the shards fit into."""
     shards = [catalog.shard(number) for number in range(len(catalog.entries))]
     schemas = [pa.schema(shard.columns.type) for shard in shards if shard.columns is not None]
     try:
-        return pa.unify_schemas(schemas, promote_options="permissive")
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise UserError(f"A column changes its type, so the rows make no one table: {error}") from None
+    for column in schema:
+        if _has_empty_object(column.type):
+            raise UserError(
+                f"The column `{column.name}` holds an object that is empty in every row, which Parquet can't store. "
+                "Remove it from the data, or with the handler `remove_columns`."
+            )
+    return schema
 
 
 class RecordWriter(ShardedWriter):
