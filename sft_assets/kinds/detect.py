@@ -10,7 +10,7 @@ from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import FirstRows
 from sft_assets.kinds.chat import detect_chat
 from sft_assets.kinds.idle_keys import idle_key
-from sft_assets.kinds.look_ahead import LookAhead, require_columns, ruled_rows
+from sft_assets.kinds.look_ahead import LookAhead, doubts_about_transform, require_columns, ruled_rows
 from sft_assets.kinds.pairs import refuse_pairs
 from sft_assets.kinds.pretokenized import detect_pretokenized
 from sft_assets.kinds.row_steps import RowSteps
@@ -31,13 +31,14 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
     known = ["text", *dialects.DIALECTS]
     if spec.dialect and spec.dialect not in known:
         raise UserError(f"there is no dialect `{spec.dialect}`. {suggest(spec.dialect, known)}")
-    ahead = LookAhead(files, spec, RowSteps(spec))
+    ahead = LookAhead(files, spec, RowSteps(spec, trial=True))
     first = _first_rows(files, spec)
+    doubts = doubts_about_transform(ahead)
     require_columns(ahead)
     changes_rows = ahead.steps.transform or ahead.steps.rules
     shape = _shape_after_rules(ahead, first) if changes_rows else _shape_of(first)
     findings = [finding for finding in shape.findings if not _is_answered(finding.note, ahead)]
-    return replace(shape, findings=(*findings, *_idle_rules(spec, shape)))
+    return replace(shape, findings=(*findings, *doubts, *_idle_rules(spec, shape)))
 
 
 def _shape_after_rules(ahead: LookAhead, stored: FirstRows) -> Shape:

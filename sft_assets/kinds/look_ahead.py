@@ -7,6 +7,7 @@ from typing import Any
 
 from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection, suggest
+from sft_assets.core.notes import Finding, Note
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import ABSENT, NamedColumn, as_columns, spelled_data
@@ -19,6 +20,15 @@ from sft_assets.sources.units import Blank, naming_file_in_errors
 MOST_BYTES, _MOST_FILES = 64 << 20, 256
 _UNIT_BYTES = 1 << 18
 _MOST_NAMES = 1000
+_ROWS_TRIED_TWICE = 20
+
+_UNSTEADY = Note(
+    "unsteady_transform",
+    "`transform` gave two results for one row, so the data depends on the run and on the number of workers",
+    "transform",
+    "Keep no state between rows. Use the dataset's `dedup` for copies, and `random.Random(str(row))` for chance.",
+    unit="source",
+)
 
 
 @dataclass
@@ -49,13 +59,16 @@ class LookAhead:
 
     def transformed_rows(self) -> Iterator[tuple[DataFile, int, Any]]:
         for file, number, row in self.stored_rows():
-            try:
-                outcome = self.steps.transform and self.steps.transform.apply(as_columns(row))
-            except RuleFailed as failure:
-                raise failure.in_file(file, number) from None
-            except ROW_ERRORS:
-                continue
-            yield from ((file, number, own) for own in (outcome.value if outcome else [row]))
+            yield from ((file, number, own) for own in self.transformed(file, number, row))
+
+    def transformed(self, file: DataFile, number: int, row: Any) -> list[Any]:
+        try:
+            outcome = self.steps.transform and self.steps.transform.apply(as_columns(row))
+        except RuleFailed as failure:
+            raise failure.in_file(file, number) from None
+        except ROW_ERRORS:
+            return []
+        return outcome.value if outcome else [row]
 
     def _items(self, file: DataFile, size: int) -> Iterator[Any]:
         for unit in read_units(file, self.spec, None, _UNIT_BYTES):
@@ -65,6 +78,15 @@ class LookAhead:
             size -= unit.size
             with naming_file_in_errors(file):
                 yield from unit.rows()
+
+
+def doubts_about_transform(ahead: LookAhead) -> list[Finding]:
+    """Calls `transform` twice on each of the first rows, and returns a finding if its results differ."""
+    for file, number, row in islice(ahead.stored_rows(), _ROWS_TRIED_TWICE) if ahead.steps.transform else ():
+        first, second = (repr(ahead.transformed(file, number, row)) for _ in range(2))
+        if first != second:
+            return [Finding(_UNSTEADY)]
+    return []
 
 
 def ruled_rows(ahead: LookAhead, count: int) -> tuple[DataFile, list[Any]] | None:
@@ -128,13 +150,13 @@ class _Search:
 
     def error(self, ahead: LookAhead) -> UserError:
         column, name = self.column, str(self.column.path[self.depth])
-        is_variable = self.depth == 0 and column.key != "keep_columns"
+        is_variable = self.depth == 0 and column.key.endswith(("where", "_template"))
         choices = [own if own.isidentifier() or not is_variable else plain_name(own) for own in self.neighbours]
         rows = "no row" if ahead.is_whole else f"none of the {ahead.read:,} rows that were searched"
         sentences = [f"{rows} has the column `{column}`, which `{column.key}` names."]
         if choices:
             sentences.append(suggest(name, choices))
-        if not ahead.is_whole:
+        if not ahead.is_whole or ahead.spec.subsets:
             sentences.append(f"If other rows have it, set `ignore_fields: [{name}]`.")
         return UserError(" ".join(sentences))
 

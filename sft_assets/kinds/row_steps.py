@@ -9,14 +9,14 @@ from sft_assets.rows.rules.base import Rule
 class RowSteps:
     """A source's `transform`, its rules over columns, and every column that its keys name in passing."""
 
-    def __init__(self, spec: SourceSpec) -> None:
+    def __init__(self, spec: SourceSpec, trial: bool = False) -> None:
         self.transform: Rule | None = None
         self.rules: list[Rule] = []
         if spec.rule_keys:
             from sft_assets.rows.rules.table import column_rules
             from sft_assets.rows.rules.transform import Transform
 
-            self.transform = Transform(spec) if spec.transform else None
+            self.transform = Transform(spec, trial) if spec.transform else None
             self.rules = column_rules(spec)
         self.columns = [column for rule in self.rules for column in rule.columns]
         self.columns += [NamedColumn("keep_columns", (name,)) for name in spec.keep_columns]

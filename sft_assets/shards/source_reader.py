@@ -56,7 +56,8 @@ def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: 
     Numbers start at 1, as in the unit's shard. A row of which `transform` makes several comes once for each, in the
     order of the shard's `parts`.
     """
-    read = SourceReader(kind, spec, shape, identify=False).read
+    # Rules can make a text that has no id, such as half of a surrogate pair, and tokenizing rejects that.
+    read = SourceReader(kind, spec, shape, identify=bool(spec.rule_keys)).read
     for number, item in enumerate(items, 1):
         if item is not Blank:
             for result in read(item):

@@ -96,6 +96,19 @@ def test_a_worker_runs_the_code_that_was_pinned_and_needs_no_file(space):
     assert items == [{"text": "a"}]
 
 
+def test_one_that_remembers_rows_is_warned_of_and_loses_none_to_being_tried(space):
+    code = """
+    seen = set()
+
+    def clean(row):
+        if row["text"] not in seen:
+            seen.add(row["text"])
+            return row
+    """
+    hook(space, code, [{"text": text} for text in "aba"])
+    assert (space.build(eos=False).texts(), space.warnings) == (["a", "b"], [("unsteady_transform",)])
+
+
 FAILS_LATE = """
 import pandas as pd
 

@@ -16,14 +16,15 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class Transform(Rule):
-    """Its outcome's value is a list of rows."""
+    """Its outcome's value is a list of rows. A `trial` has a module of its own, and leaves no state to the build."""
 
     names = ("transform",)
 
-    def __init__(self, spec: SourceSpec) -> None:
+    def __init__(self, spec: SourceSpec, trial: bool = False) -> None:
         self._path, _, self._name = str(spec.transform).rpartition(":")
         self._code = spec.transform_code
-        self._function = _find_function(_run_module(self._path, self._code), self._path, self._name)
+        module = (_run_module if trial else _run_module_once)(self._path, self._code)
+        self._function = _find_function(module, self._path, self._name)
 
     def apply(self, value: dict[str, Any]) -> Outcome:
         given = _plain_copy(value)  # the function may change it, and a unit may be read twice
@@ -42,19 +43,22 @@ class Transform(Rule):
         return Outcome(rows, edits=() if rows == [value] else self.names)
 
 
-@lru_cache(8)
 def _run_module(path: str, code: bytes) -> ModuleType:
-    """Runs the user's file as a module, once in a process."""
+    """Runs the user's file as a module."""
     module = ModuleType(f"_sft_assets_transform_{hashlib.sha256(code).hexdigest()[:16]}")
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
     try:
         exec(compile(code, path, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:
-        raise UserError(f"`transform`: {error.filename}, line {error.lineno}, is not Python: {error.msg}.") from None
+        place = f"{error.filename}, line {error.lineno}," if error.lineno else path
+        raise UserError(f"`transform`: {place} is not Python: {error.msg}.") from None
     except (Exception, SystemExit) as error:
         raise UserError(f"`transform`: loading its file raised {_describe(error, path, code)}") from None
     return module
+
+
+_run_module_once = lru_cache(8)(_run_module)
 
 
 def _find_function(module: ModuleType, path: str, name: str) -> Callable[[dict[str, Any]], Any]:

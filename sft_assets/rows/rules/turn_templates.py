@@ -5,6 +5,7 @@ from typing import Any
 from sft_assets.core.column_names import plain_name
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import ColumnTemplate
+from sft_assets.rows.columns import NamedColumn
 from sft_assets.rows.rules.base import Outcome, Rule
 
 
@@ -18,7 +19,9 @@ class TurnTemplates(Rule):
         sources = {"prompt_template": spec.prompt_template, "completion_template": spec.completion_template}
         self._templates = {key: ColumnTemplate(key, source) for key, source in sources.items() if source}
         self.columns = [column for template in self._templates.values() for column in template.columns]
-        still_read = {plain_name(name) for name in (spec.prompt, spec.completion, spec.label) if name}
+        named = {"prompt": spec.prompt, "completion": spec.completion}
+        self.columns += [NamedColumn(key, (name,)) for key, name in named.items() if name]
+        still_read = {plain_name(name) for name in (*named.values(), spec.label) if name}
         self._replaced = {plain_name(column.path[0]) for column in self.columns} - still_read
 
     def apply(self, value: dict[str, Any]) -> Outcome:

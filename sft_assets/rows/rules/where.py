@@ -1,5 +1,6 @@
 """`where`: an expression over a row's columns, which gives one answer from any format of file."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import reduce
 from typing import Any
@@ -34,6 +35,7 @@ class Where(Rule):
         sandbox = ColumnSandbox("where", _Null)
         sandbox.globals = {"range": sandbox.globals["range"]}
         sandbox.filters |= {f"_{own.__name__}": own for own in (as_number, compare, is_true, unless_false)}
+        sandbox.filters |= {name: _passing_null(sandbox.filters[name]) for name in ("abs", "float", "int", "round")}
         try:
             test = _filtered("_is_true", _ByValue().visit(_parse(str(spec.where), sandbox)))
             tree = nodes.Template([nodes.Output([test])])
@@ -64,6 +66,17 @@ def _short(value: Any) -> str:
     if isinstance(value, dict | list):
         return f"{'an object' if isinstance(value, dict) else 'a list'} of {len(value):,}"
     return repr(value[:40] + "…" * (len(value) > 40)) if isinstance(value, str) else f"{value!s:.40}"
+
+
+def _passing_null(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a numeric filter that leaves a missing value missing, as it does a CSV's empty cell."""
+
+    def converted(value: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(value, jinja2.Undefined):
+            return value
+        return _Null() if value == "" else convert(as_number(value), *args, **kwargs)
+
+    return converted
 
 
 def _parse(source: str, sandbox: ColumnSandbox) -> nodes.Expr:
