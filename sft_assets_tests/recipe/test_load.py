@@ -73,7 +73,7 @@ def test_a_source_changes_only_the_checks_that_it_names(tmp_path):
     text = GOOD.replace("chat.jsonl", "chat.jsonl, checks: {mask_ratio: {max: 0.5}}")
     recipe = load(tmp_path, text + "checks: {max_rejected: 0.2, mask_ratio: {min: 0.1}}")
     checks = recipe.checks.overridden_by(recipe.sources["chat"].checks)
-    assert checks.model_dump() == {"mask_ratio": {"min": 0.1, "max": 0.5}, "max_rejected": 0.2}
+    assert checks.model_dump() == {"mask_ratio": {"min": 0.1, "max": 0.5}, "max_rejected": 0.2, "ignore": ()}
 
 
 def test_partitions_keep_the_recipes_order():
