@@ -146,11 +146,6 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         spec = self.with_templates_as_columns()
         return ChatOptions(**spec.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
 
-    @property
-    def reads_other_columns(self) -> bool:
-        """Whether a key needs more of a row than the column that is trained on."""
-        return any((self.transform, self.where, self.prompt_template, self.completion_template, self.keep_columns))
-
     def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
         """Returns the plain names of all the columns that may be needed with the one that is trained on; None for all."""
         if column is None or self.transform:

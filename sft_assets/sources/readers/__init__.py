@@ -20,23 +20,23 @@ _SAMPLE_UNIT_BYTES = 1 << 18
 def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
     """Cuts a file into units, with the reader for its format.
 
-    Given a `column`, Parquet and Arrow files are read for that column alone, unless a key of the source needs others.
+    Given a `column`, Parquet and Arrow files are read for that column, and any that the source's keys name.
     Passing `unit_bytes` says that the caller may stop early, so a Hub file is not downloaded whole.
     """
-    column = None if spec.reads_other_columns else column
+    wanted = spec.columns_to_read(column)
     kind, spec = _format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
     unit_bytes = unit_bytes or units.UNIT_BYTES
     with naming_file_in_errors(file):
         if kind == "parquet":
-            yield from columnar.parquet_units(file, column, unit_bytes, whole)
+            yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
             return
         with file.open(whole) as source:
             stream = Stream(file, source, spec.encoding)
             if stream.magic.startswith(b"PAR1") and kind != "text":
-                yield from columnar.parquet_units(file, column, unit_bytes, whole)
+                yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
             elif kind == "arrow":
-                yield from columnar.arrow_units(file, stream, column, unit_bytes)
+                yield from columnar.arrow_units(file, stream, wanted, unit_bytes)
             elif stream.head.startswith(b"version https://git-lfs"):
                 raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
             elif kind == "csv":

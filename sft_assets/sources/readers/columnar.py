@@ -1,4 +1,4 @@
-"""Parquet and Arrow files. Only the column that is needed is read."""
+"""Parquet and Arrow files. Only the columns that are needed are read."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import Note
 from sft_assets.sources import units
@@ -28,6 +29,7 @@ SHORT_STREAM = Note(
 )
 _ARGUMENT_KEYS = ("arguments", "args", "input")
 _BATCH_ROWS = 256
+_Names = tuple[str, ...]  # of columns, as `plain_name` gives them
 _SMALL_ENCODED_ROW = 1024
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -62,10 +64,10 @@ class Batches:
         return (row for batch in pa.ipc.open_stream(self.data) for row in _rows(batch))
 
 
-def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
-    with _open_parquet(file, column, whole) as source:
+def parquet_units(file: DataFile, wanted: _Names | None, unit_bytes: int, whole: bool) -> Iterator[Unit]:
+    with _open_parquet(file, wanted, whole) as source:
         parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        columns, metadata = _wanted_columns(file, parquet.schema_arrow, column), parquet.metadata
+        columns, metadata = _wanted_columns(file, parquet.schema_arrow, wanted), parquet.metadata
         footer = read_span(source, footer_span(source, file.size)) if file.hub else b""
 
         def unit_of(groups: list[int]) -> RowGroups:
@@ -93,18 +95,18 @@ def parquet_units(file: DataFile, column: str | None, unit_bytes: int, whole: bo
             yield unit_of(groups)
 
 
-def _open_parquet(file: DataFile, column: str | None, whole: bool) -> BinaryIO:
+def _open_parquet(file: DataFile, wanted: _Names | None, whole: bool) -> BinaryIO:
     """Opens a Parquet file. Of a Hub file that will be read to its end, what is needed is downloaded and kept."""
-    if not (file.hub and whole and column):
+    if not (file.hub and whole and wanted):
         return file.open(whole)
     from sft_assets.sources.hub_parts import open_needed_parts
 
-    return open_needed_parts(file, f"{column} {file.card}", partial(_needed_spans, file, column))
+    return open_needed_parts(file, f"{wanted} {file.card}", partial(_needed_spans, file, wanted))
 
 
-def _needed_spans(file: DataFile, column: str, source: BinaryIO) -> list[Span]:
+def _needed_spans(file: DataFile, wanted: _Names, source: BinaryIO) -> list[Span]:
     parquet = pq.ParquetFile(source)
-    columns, metadata = _wanted_columns(file, parquet.schema_arrow, column), parquet.metadata
+    columns, metadata = _wanted_columns(file, parquet.schema_arrow, wanted), parquet.metadata
     chunks = chunk_spans(metadata, range(metadata.num_row_groups), columns, file.size)
     return [*chunks, footer_span(source, file.size)]
 
@@ -114,8 +116,8 @@ def _excerpt(source: BinaryIO, footer: bytes, spans: list[Span], size: int) -> E
     return Excerpt(size, [*parts, (size - len(footer), footer)])
 
 
-def _wanted_columns(file: DataFile, schema: pa.Schema, column: str | None) -> list[str] | None:
-    return _matching_columns(schema, column) or _card_columns(file, schema)
+def _wanted_columns(file: DataFile, schema: pa.Schema, wanted: _Names | None) -> list[str] | None:
+    return _matching_columns(schema, wanted) or _card_columns(file, schema)
 
 
 def _bytes_of_sharing_rows(parquet: pq.ParquetFile, columns: list[str] | None, encoded_bytes: int) -> int:
@@ -128,11 +130,11 @@ def _bytes_of_sharing_rows(parquet: pq.ParquetFile, columns: list[str] | None, e
     return smallest if smallest > 4 * _SMALL_ENCODED_ROW else 0
 
 
-def arrow_units(file: DataFile, stream: Stream, column: str | None, unit_bytes: int) -> Iterator[Unit]:
+def arrow_units(file: DataFile, stream: Stream, wanted: _Names | None, unit_bytes: int) -> Iterator[Unit]:
     reader = open_arrow(stream)
     is_stream = isinstance(reader, pa.ipc.RecordBatchStreamReader)
     batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-    columns = _matching_columns(reader.schema, column) or reader.schema.names
+    columns = _matching_columns(reader.schema, wanted) or reader.schema.names
     slices = (
         batch.select(columns).slice(start, _BATCH_ROWS)
         for batch in _unless_bomb(file, batches)
@@ -182,9 +184,9 @@ def _unless_bomb(file: DataFile, batches: Iterable[pa.RecordBatch]) -> Iterator[
         yield batch
 
 
-def _matching_columns(schema: pa.Schema, column: str | None) -> list[str] | None:
-    """Returns the names that match `column` but for case and spaces, or None to read every column."""
-    return [name for name in schema.names if column and name.strip().lower() == column.lower()] or None
+def _matching_columns(schema: pa.Schema, wanted: _Names | None) -> list[str] | None:
+    """Returns the names that are wanted but for case and punctuation, or None to read every column."""
+    return [name for name in schema.names if wanted and plain_name(name) in wanted] or None
 
 
 def _card_columns(file: DataFile, schema: pa.Schema) -> list[str] | None:
