@@ -26,7 +26,7 @@ from sft_assets_tests.support.tokenizers import EXAMPLE, save_mistral
 from sft_assets_tests.support.workspace import contents, lines, parquet
 
 _STEP = "step: "  # starts the lines on which a build says what it is doing
-_WORDS = [*"the a tea pot of leaves water boils def return self import x y = ( ) : 12 3.5 é 茶".split(), "\n"]
+_WORDS = ("the", "a", "tea", "pot", "boils", "def", "return", "x", "=", "(", ")", "12", "3.5", "é", "茶", "\n")
 # Besides the recipe's own dataset, one that takes every step of the planner.
 _CURATED = {
     "shares": {"redpajama_v1/*": 3, "refinedweb": 5, "starcoderdata/*": 2},
