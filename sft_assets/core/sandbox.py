@@ -14,9 +14,9 @@ from jinja2.visitor import NodeTransformer
 
 from sft_assets.core import template_work as work
 from sft_assets.core.errors import RowRejected, UserError
+from sft_assets.core.paths import MAX_TEMPLATE_BYTES
 from sft_assets.core.template_work import check_bits, check_length, measure, spend, spend_on_reading, spend_on_text
 
-MAX_TEMPLATE_CHARACTERS = 2**20
 # A row that fails slowly is rejected. But a template that does so on every row would keep a build busy for days.
 MAX_SLOW_FAILURES = 3
 ROWS_PER_SLOW_FAILURE = 1000
@@ -53,8 +53,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def compile(self, source: Any, *args: Any, **kwargs: Any) -> Any:
         """Compiles a template so that it counts its steps. Raises `TemplateSyntaxError` for all that can be wrong."""
-        if isinstance(source, str) and len(source) > MAX_TEMPLATE_CHARACTERS:
-            raise jinja2.TemplateSyntaxError(f"it is over the limit of {MAX_TEMPLATE_CHARACTERS:,} characters", 1)
+        if isinstance(source, str) and len(source) > MAX_TEMPLATE_BYTES:
+            raise jinja2.TemplateSyntaxError(f"it is over the limit of {MAX_TEMPLATE_BYTES >> 20} MiB", 1)
         try:
             tree = _Counting().visit(self.parse(source) if isinstance(source, str) else source)
             return super().compile(tree.set_environment(self), *args, **kwargs)

@@ -53,7 +53,9 @@ class Reader(BaseReader):
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
         where = f"{self._folder}, from example {start} to {stop - 1}"
-        ids, shifted, starts = (integer_lists(arrays, name, where) for name in ("input_ids", "loss_mask", "seq_start_id"))
+        ids, shifted, starts = (
+            integer_lists(arrays, name, where) for name in ("input_ids", "loss_mask", "seq_start_id")
+        )
         mask = Ragged(np.roll(shifted.values, 1), shifted.offsets)
         return checked_batch(ids, mask, _sequence_lengths(starts, ids.offsets), where)
 

@@ -5,6 +5,7 @@ It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/
 
 import json
 from functools import cached_property
+from itertools import count, pairwise
 from pathlib import Path
 from tokenize import TokenError
 
@@ -51,19 +52,22 @@ class ExampleIndex:
         except (ValueError, RecursionError) as error:
             raise Damaged(f"{self._folder / 'files.json'} is damaged: {error}") from None
 
-    def check(self, example: int, tokens: int) -> None:
-        """Raises `Damaged` unless an example's entries are whole, and describe the number of tokens that was read."""
-        (token, *firsts), (token_stop, *stops) = self.starts[example : example + 2].tolist()
-        pieces, segments = self.pieces[firsts[0] : stops[0]], self.segments[firsts[1] : stops[1]]
-        is_whole = (
-            min(firsts) >= 0
-            and [len(pieces), len(segments)] == [stop - first for first, stop in zip(firsts, stops, strict=True)]
-            and max(pieces["file"].tolist(), default=-1) < len(self.files)
-            and max(segments["kind"].tolist(), default=0) < len(SegmentKind)
-        )
-        lengths = [sum(own["length"].tolist()) for own in (pieces, segments) if len(own)]
-        if not is_whole or any(length != tokens for length in (token_stop - token, *lengths)):
-            raise Damaged(f"{self._folder} doesn't match example {example}, which has {tokens:,} tokens. One is damaged.")
+    def check(self, start: int, lengths: list[int]) -> None:
+        """Raises `Damaged` unless the entries of the examples from `start` are whole, and have these many tokens."""
+        bounds = pairwise(self.starts[start : start + len(lengths) + 1].tolist())
+        for example, (firsts, stops), tokens in zip(count(start), bounds, lengths):
+            if stops[0] - firsts[0] != tokens or not self._is_whole(firsts, stops, tokens):
+                raise Damaged(f"{self._folder} doesn't fit example {example}, of {tokens:,} tokens. One is damaged.")
+
+    def _is_whole(self, firsts: tuple[int, int, int], stops: tuple[int, int, int], tokens: int) -> bool:
+        if not (0 <= firsts[1] <= stops[1] <= len(self.pieces) and 0 <= firsts[2] <= stops[2] <= len(self.segments)):
+            return False
+        pieces, segments = self.pieces[firsts[1] : stops[1]].tolist(), self.segments[firsts[2] : stops[2]].tolist()
+        files, kinds = len(self.files), len(SegmentKind)
+        # An entry with an unknown file or kind spoils its sum. Text has no segments.
+        in_pieces = sum(length if file < files else tokens + 1 for _, file, length in pieces)
+        in_segments = sum(length if kind < kinds else tokens + 1 for length, _, kind, _ in segments)
+        return in_pieces == tokens and (in_segments == tokens or not segments)
 
     def pieces_of(self, start: int, stop: int) -> Ragged:
         return Ragged(self.pieces, self.starts["piece"]).slice(start, stop)

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import json
 import lzma
 import sys
@@ -26,6 +27,7 @@ _MOST_ROWS_PER_BYTE = 2  # rows that differ can't be packed tighter
 _SHORTEST_SHARING_LINE = 256
 # Each line costs time, however short. Past both of these figures, an archive is little but one line over and over.
 MAX_LINES_PER_BYTE, LINES_GRACE = 25, 5_000_000
+_LARGEST_READ = 64 << 20
 _READ_AHEAD = 128 << 10  # the most that a codec has read and not yet unpacked
 
 
@@ -126,6 +128,30 @@ class Stream:
                 held.clear()
             block = self.content.read(BLOCK_BYTES)
         yield from held
+
+
+class CautiousReader(io.RawIOBase):
+    """A file that reserves memory only for bytes that are there. A damaged header may ask it for terabytes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if size <= _LARGEST_READ:
+            return bytes(self._file.read(size))
+        gathered = io.BytesIO()
+        while piece := self._file.read(min(size - gathered.tell(), _LARGEST_READ)):
+            gathered.write(piece)
+        return gathered.getvalue()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
 
 
 def _decompressed(file: DataFile, source: BinaryIO) -> Any:

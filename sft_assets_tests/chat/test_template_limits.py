@@ -136,7 +136,7 @@ def test_rare_slow_failures_never_add_up(low_limits):
         ("{{ " + "(" * 5000 + "1" + ")" * 5000 + " }}", "nested too deeply"),
         ("{% for a in b %}" * 30 + "{% endfor %}" * 30, "can't be compiled"),
         ("{{ " + "9" * 5000 + " }}", "can't be compiled"),
-        ("x" * (2**20 + 1), "over the limit of 1,048,576 characters"),
+        ("x" * (2**20 + 1), "over the limit of 1 MiB"),
     ],
     ids=["brackets", "loops", "digits", "size"],
 )

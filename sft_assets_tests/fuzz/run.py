@@ -90,7 +90,9 @@ def main():
         tokenizer = save_bpe(Path(tempfile.mkdtemp(dir=scratch)))
         for name in arguments.target or TARGETS:
             outcome = fuzz(name, cases, Path(tempfile.mkdtemp(dir=scratch)), tokenizer)
-            print(*outcome.finds.values(), f"{name}: {len(cases):,} cases, {dict(outcome.counts)}", sep="\n", flush=True)
+            print(
+                *outcome.finds.values(), f"{name}: {len(cases):,} cases, {dict(outcome.counts)}", sep="\n", flush=True
+            )
             finds += len(outcome.finds)
     sys.exit(1 if finds else 0)
 
