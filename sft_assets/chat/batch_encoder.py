@@ -12,7 +12,6 @@ from sft_assets.chat.labels.builtin import label_completion, label_freqformer, t
 from sft_assets.chat.labels.labelled import LabelledText
 from sft_assets.chat.labels.proven import ProvenLabeller
 from sft_assets.chat.labels.untrained import is_all_context, mark_untrained, with_content
-from sft_assets.chat.template.sentinels import split_reasoning
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
 from sft_assets.core.notes import CONTROL_TEXT, Note
@@ -21,6 +20,7 @@ from sft_assets.core.segments import MAX_TURNS, SEGMENT
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.accounting import notes_of_unused
+from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
 JOINED_BARE = Note(

@@ -4,12 +4,12 @@ import json
 from functools import lru_cache
 
 from sft_assets.chat.labels.labelled import LabelledText, pack_label
-from sft_assets.chat.template.sentinels import split_reasoning
 from sft_assets.chat.template.variables import SEGMENT_KIND_BY_ROLE
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.segments import SegmentKind
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.tools import format_python_calls
+from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.reference import Reference, Span
 
 _FOOTER = "<|im_end|>\n"

@@ -8,10 +8,10 @@ from itertools import accumulate, pairwise
 from msgspec.structs import replace
 
 from sft_assets.chat.labels.labelled import UNTRAINED, LabelledText, pack_label, turn_of
-from sft_assets.chat.template.sentinels import split_reasoning
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.segments import SegmentKind
 from sft_assets.rows.conversation import Message
+from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.reference import Span
 
 

@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from sft_assets.core.segments import SegmentKind
+from sft_assets.rows.texts import split_reasoning
 
 NONCE = "zq7xj"
 HIDDEN = "\0"
@@ -157,20 +158,6 @@ def nonce_absent_from(text: str) -> str:
     while nonce in text:
         nonce += str(len(text) * len(nonce) % 97)
     return nonce
-
-
-def split_reasoning(content: str) -> tuple[str, str, str, str]:
-    """Splits content into the opening tag, the reasoning, the closing tag and the answer.
-
-    Either tag may be missing.
-    """
-    before, closing, after = content.partition("</think>")
-    space, opening, reasoning = before.partition("<think>")
-    if opening and not space.strip():
-        return space + opening, reasoning, closing, after
-    if closing and not opening:
-        return "", before, closing, after
-    return "", "", "", content
 
 
 def hide(text: str, placements: list[Placement]) -> str:
