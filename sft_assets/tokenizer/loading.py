@@ -8,6 +8,7 @@ from pathlib import Path
 from tokenizers import AddedToken, Tokenizer
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.paths import read_template, stat_of_file
 from sft_assets.recipe.tokenizer import BUILT_IN_TEMPLATES, TokenizerSpec
 from sft_assets.store.fingerprint import checksum, fingerprint
 from sft_assets.tokenizer.auto import AutoTokenizerView, ask_transformers
@@ -33,7 +34,10 @@ def local_inputs(spec: TokenizerSpec) -> tuple[str, str | None]:
 def _folder_fingerprint(name: str) -> str:
     folder = Path(name)
     files = sorted([*folder.glob("*"), *folder.glob("*/*.jinja")]) if folder.is_dir() else []
-    return fingerprint([(file.name, checksum(file)) for file in files if file.suffix in _TOKENIZER_SUFFIXES])
+    files = [file for file in files if file.suffix in _TOKENIZER_SUFFIXES and not file.is_dir()]
+    for file in files:
+        stat_of_file(file)  # reading a pipe would wait for ever, here or in transformers
+    return fingerprint([(file.name, checksum(file)) for file in files])
 
 
 def view_of(spec: TokenizerSpec) -> AutoTokenizerView:
@@ -128,7 +132,9 @@ def _chosen_template(spec: TokenizerSpec) -> str | None:
     if spec.chat_template in BUILT_IN_TEMPLATES:
         path = Path(__file__).with_name(f"{spec.chat_template}.jinja")
     try:
-        return path.read_text("utf-8-sig")
+        return read_template(path)
+    except UserError as error:
+        raise UserError(f"tokenizer.chat_template: {error}") from None
     except (OSError, UnicodeDecodeError):
         raise UserError(
             f"tokenizer.chat_template: can't read {path}. Use `tokenizer`, `chatml`, `freqformer` "

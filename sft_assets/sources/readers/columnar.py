@@ -1,6 +1,7 @@
 """Parquet and Arrow files. Only the columns that are needed are read."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +19,7 @@ from sft_assets.sources.excerpt import Excerpt, Span, merge_spans, read_span
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers.json_values import Decode, row_decoder
 from sft_assets.sources.readers.parquet_spans import chunk_spans, footer_span
-from sft_assets.sources.stream import BLOCK_BYTES, Stream, refuse_bomb
+from sft_assets.sources.stream import BLOCK_BYTES, CautiousReader, Stream, refuse_bomb
 from sft_assets.sources.units import NullsDropped, ParsedRows, Unit, bad_encoding, too_large
 
 SHORT_STREAM = Note(
@@ -82,12 +83,14 @@ def parquet_units(file: DataFile, wanted: _Names | None, unit_bytes: int, whole:
         if row_bytes := _bytes_of_sharing_rows(parquet, columns, sum(sizes)):
             sizes = [metadata.row_group(group).num_rows * row_bytes for group in range(len(sizes))]
         groups: list[int] = []
+        gathered = 0
         for group, size in enumerate(sizes):
-            if groups and sum(sizes[index] for index in groups) + size > unit_bytes:
+            if groups and gathered + size > unit_bytes:
                 yield unit_of(groups)
-                groups = []
+                groups, gathered = [], 0
             if size <= 2 * unit_bytes:
                 groups.append(group)
+                gathered += size
             else:  # too large for one worker
                 batches = _read_groups(file, parquet, [group], columns)
                 yield from _batch_units(batches, unit_bytes, file.size / max(metadata.num_rows, 1))
@@ -137,7 +140,7 @@ def arrow_units(file: DataFile, stream: Stream, wanted: _Names | None, unit_byte
     columns = _matching_columns(reader.schema, wanted) or reader.schema.names
     slices = (
         batch.select(columns).slice(start, _BATCH_ROWS)
-        for batch in _unless_bomb(file, batches)
+        for batch in _unless_bomb(file, map(_within_its_buffers, batches))
         for start in range(0, len(batch), _BATCH_ROWS)
     )
     last: Batches | None = None  # held back, since only the end of the file shows whether it is whole
@@ -151,10 +154,33 @@ def arrow_units(file: DataFile, stream: Stream, wanted: _Names | None, unit_byte
         yield last
 
 
+def _within_its_buffers(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Returns the batch, or raises if an offset is damaged. Arrow would follow it, and crash or read other memory."""
+    batch.validate()
+    for column in batch.columns:
+        _check_offsets(column)
+    return batch
+
+
+def _check_offsets(array: pa.Array) -> None:
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid as error:
+        if re.search("(?i)offset|bounds|null.count|view", str(error)):
+            raise
+        # A bad value, such as text that isn't UTF-8, costs only its row. But it ended the check of the other fields.
+        if isinstance(array, pa.StructArray):
+            for number in range(array.type.num_fields):
+                _check_offsets(array.field(number))
+        elif hasattr(array, "values"):
+            _check_offsets(array.values)
+
+
 def open_arrow(stream: Stream) -> Any:
     """Returns pyarrow's reader for an Arrow file or an Arrow stream."""
     stream.content.seek(0)
-    return (pa.ipc.open_file if stream.magic.startswith(b"ARROW1") else pa.ipc.open_stream)(stream.content)
+    content = pa.PythonFile(CautiousReader(stream.content), "r")
+    return (pa.ipc.open_file if stream.magic.startswith(b"ARROW1") else pa.ipc.open_stream)(content)
 
 
 def _has_end_mark(stream: Stream) -> bool:
