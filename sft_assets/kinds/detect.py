@@ -57,10 +57,9 @@ def _shape_after_rules(ahead: LookAhead, stored: FirstRows) -> Shape:
 
 def _is_answered(note: Note, ahead: LookAhead) -> bool:
     """Tells whether a note calls a column unused that a key uses, or `ignore_fields` idle where it excuses one."""
-    columns = ahead.steps.columns
-    return calls_unused(note, columns) or (
-        bool(columns) and (note.topic, note.subject) == ("idle_key", "ignore_fields")
-    )
+    if (note.topic, note.subject) == ("idle_key", "ignore_fields"):
+        return bool(ahead.steps.columns)
+    return calls_unused(note, ahead.steps.columns)
 
 
 def _idle_rules(spec: SourceSpec, shape: Shape) -> list[Finding]:

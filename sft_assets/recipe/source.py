@@ -147,7 +147,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         return ChatOptions(**spec.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
 
     def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
-        """Returns the plain names of all the columns that may be needed with the one that is trained on; None for all."""
+        """Returns the plain names of the column that is trained on and of any that a key may need; None for all."""
         if column is None or self.transform:
             return None
         code = " ".join(filter(None, [self.where, self.prompt_template, self.completion_template]))

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from sft_assets.core.errors import UserError
+from sft_assets.sources.readers import read_units
+from sft_assets.stages.pin import pin
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.rules import counts, error_of, reader, ruled, turns
 from sft_assets_tests.support.workspace import lines, parquet
@@ -75,6 +77,13 @@ def as_arrow(rows):
 def test_where_gives_one_answer_for_values_and_for_a_csvs_text(where, kept, form):
     fates = [ruled(form(row), "text", where=where) for row in ROWS]
     assert fates == [[row["text"]] if row["text"] in kept else "filtered" for row in ROWS]
+
+
+def test_parquet_is_read_only_for_the_columns_that_are_named(space):
+    space.source("s", parquet(ROWS), "s.parquet", where="task_name == 'MR'", keep_columns="OK")
+    source = pin(space.selection().partitions["s"], space.store)
+    (unit,) = read_units(source.raw.listing.files[0], source.spec, source.raw.shape.column)
+    assert next(unit.rows()) == {"text": "one", "Task name": "MR", "ok": True}
 
 
 def test_a_date_is_compared_as_it_is_written():
