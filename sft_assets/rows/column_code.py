@@ -14,7 +14,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
 from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null
 
-SYNTAX_ERRORS = (jinja2.TemplateSyntaxError, RecursionError, ValueError)
+SYNTAX_ERRORS = (jinja2.TemplateError, RecursionError, ValueError)
 _GUARDS = ("defined", "undefined", "none", "default", "d")  # the tests and filters that ask for a missing value
 
 

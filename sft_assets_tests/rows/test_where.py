@@ -201,6 +201,11 @@ def test_a_template_writes_no_missing_value_and_no_column_twice():
     assert ruled(row | {"meta": {"q": None}}, **keys) == "template_error"
 
 
+def test_a_template_that_fails_as_it_is_compiled_is_refused():
+    with pytest.raises(UserError, match="text_template: 'str object' has no attribute 'x'"):
+        reader("text", text_template='{{ "s" | attr("x") ~ "s" < 2.5[[1, a]] ~ a[1:] }}')
+
+
 def test_a_text_template_may_have_a_default_for_a_column_that_no_row_has(space):
     space.source("s", [{"body": "b"}], text_template="{{ title | default('Untitled') }}: {{ body }}")
     assert space.build(eos=False).texts() == ["Untitled: b"]
