@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import corpus
 from benchmarks.bench import Bench
+from benchmarks.curation import CURATION_CASES
 from benchmarks.peers import CORES, ROW_LENGTH
 from benchmarks.planning import plan
 from sft_assets import open_dataset
@@ -161,4 +162,4 @@ def variety(bench: Bench) -> None:
         bench.ours(f"Text from {kind}, OLMo-2", own, bench.recipe(own, TEXT))
 
 
-CASES = {case.__name__: case for case in (text, chat, agentic, scaling, workers, variety, plan)}
+CASES = {case.__name__: case for case in (text, chat, agentic, scaling, workers, variety, plan, *CURATION_CASES)}

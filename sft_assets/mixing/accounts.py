@@ -24,7 +24,7 @@ STEP = "account"
 _REASONS = [fate for fate in Fate if fate > Fate.cut]
 _ANSWERS_LEFT_OUT = Note(
     "answers_left_out",
-    "one of the row's examples was left out, as too long, a duplicate or contaminated",
+    "one of the row's examples was left out, as too long, contaminated, or a copy or near-copy of another",
     "max_length",
     "A larger `max_length` keeps those that were too long.",
 )
