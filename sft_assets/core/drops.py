@@ -40,6 +40,11 @@ REASONS = {
     "bad_tool_call": Reason("A tool call has no name, or arguments that can't be read."),
     "multimodal": Reason("The row has an image, audio or video, and only text is supported."),
     "preference_pair": Reason("The row is a preference pair, which is not supported."),
+    "tie": Reason("Neither answer of the pair is preferred.", counts=False),
+    "different_prompts": Reason("The two sides of the pair answer different prompts."),
+    "identical_pair": Reason(
+        "The two answers of the pair are alike, as given, edited, tokenized or cut.", counts=False
+    ),
     "marked_bad": Reason("The row's own label marks it as a bad answer.", counts=False, note=_MARKED_BAD),
     "filtered": Reason("A rule of the source leaves the row out.", counts=False),
     # In tokenizing

@@ -13,6 +13,7 @@ from sft_assets.recipe.section import Section, Strings, check_encoding
 from sft_assets.recipe.source_rules import SourceRules
 
 Role = Literal["system", "user", "assistant", "tool"]
+KindName = Literal["chat", "text", "preference", "unpaired", "prompts"]
 # The keys that have no say in what a given file becomes. Any other key has, so that a new one can't be forgotten.
 _WHERE_AND_HOW_STRICT = ("path", "hub", "config", "split", "revision", "subsets", "checks", "ignore_fields")
 
@@ -88,6 +89,7 @@ CHAT_KEYS = [key for key in ChatOptions.model_fields if key not in ("column", "d
 
 
 class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
+    kind: KindName | None = None
     path: str | None = None
     hub: str | None = None
     config: str | None = None

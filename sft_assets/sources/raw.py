@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sft_assets.core.notes import Finding
+from sft_assets.recipe.source import KindName
 from sft_assets.sources.files import DataFile
 
 
@@ -23,7 +24,7 @@ class Listing(msgspec.Struct, frozen=True):
 class Shape(msgspec.Struct, frozen=True):
     """How a source's rows are laid out. `kinds.kind_of` gives the code that handles them."""
 
-    kind: Literal["chat", "text"]
+    kind: KindName
     column: str | None = None  # of text, when one column holds it
     description: str = ""
     tokenized: bool = False  # the rows hold ids already; they are `chat` if they hold a mask too
