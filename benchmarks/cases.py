@@ -20,6 +20,7 @@ from benchmarks.bench import Bench
 from benchmarks.curation import CURATION_CASES
 from benchmarks.peers import CORES, ROW_LENGTH
 from benchmarks.planning import plan
+from benchmarks.preference import preference
 from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
 from sft_assets.formats.freqsft import HEADER_BYTES
@@ -162,4 +163,6 @@ def variety(bench: Bench) -> None:
         bench.ours(f"Text from {kind}, OLMo-2", own, bench.recipe(own, TEXT))
 
 
-CASES = {case.__name__: case for case in (text, chat, agentic, scaling, workers, variety, plan, *CURATION_CASES)}
+CASES = {
+    case.__name__: case for case in (text, chat, agentic, preference, scaling, workers, variety, plan, *CURATION_CASES)
+}

@@ -45,38 +45,39 @@ class BatchEncoder:
 
     def encode(self, conversations: Sequence[Conversation]) -> EncodedRows:
         """Labels each conversation's text, and encodes many texts at once."""
-        aligner = _Aligner(self._text)
+        aligner = Aligner(self._text)
         rows: list[int] = []
         rejected: dict[int, RowRejected] = {}
         notes: dict[int, Collection[Note]] = {}
         for index, conversation in enumerate(conversations):
             try:
-                examples = self._examples(conversation)
+                examples = self.examples(conversation)
                 texts = self._label_all(examples)
                 literal_parts = [encode_literal_parts(text, self._text) for text in texts]
             except ROW_ERRORS as error:
                 rejected[index] = as_rejection(error)
                 continue
             for example, text, literal in zip(examples, texts, literal_parts, strict=True):
-                aligner.add(example, text, literal)
+                context = [turn for turn, message in enumerate(example.messages) if not message.trainable]
+                aligner.add(text, literal, context)
             rows += [index] * len(texts)
-            if found := self._notes(conversation, texts):
+            if found := self.notes(conversation, texts):
                 notes[index] = found
         return EncodedRows(*aligner.finish(), rows, rejected, notes)
 
     def _label_all(self, examples: list[Conversation]) -> list[LabelledText]:
         """Labels the examples of one row. Rejects it once they hold too much text together."""
         if len(examples) == 1:
-            return [self._label(examples[0])]
+            return [self.label(examples[0])]
         texts, characters = [], 0
         for example in examples:
-            texts.append(self._label(example))
+            texts.append(self.label(example))
             characters += sum(map(len, texts[-1].parts))
             if characters > MAX_SPLIT_CHARACTERS:
                 raise _too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
         return texts
 
-    def _notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
+    def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
         """Returns what users should know of a row, each thing once and always in the same order."""
         notes = [*conversation.notes, *(note for text in texts for note in text.notes)]
         if conversation.unused:
@@ -86,14 +87,20 @@ class BatchEncoder:
             notes.append(JOINED_BARE)
         return dict.fromkeys(notes) if notes else ()
 
-    def _examples(self, conversation: Conversation) -> list[Conversation]:
-        """Returns the conversation, or with `split_turns` one for each answer. Rejects one with nothing to train."""
+    def prepared(self, conversation: Conversation) -> Conversation:
+        """Returns the conversation with its reasoning where the source wants it. Rejects one that is too long."""
         messages = conversation.messages
         if len(messages) > MAX_TURNS:
             raise RowRejected("too_large", f"{len(messages):,} messages; the limit is {MAX_TURNS:,}")
         if self._options.reasoning != "template":
             messages = [self._with_reasoning_moved(message) for message in messages]
             conversation = replace(conversation, messages=messages)
+        return conversation
+
+    def examples(self, conversation: Conversation) -> list[Conversation]:
+        """Returns the conversation, or with `split_turns` one for each answer. Rejects one with nothing to train."""
+        conversation = self.prepared(conversation)
+        messages = conversation.messages
         if any(map(_UNTRAINED_SPANS, messages)):
             messages = [replace(each, trainable=False) if is_all_context(each) else each for each in messages]
             conversation = replace(conversation, messages=messages)
@@ -102,7 +109,7 @@ class BatchEncoder:
             if any(message.role == "assistant" for message in messages):
                 raise RowRejected("nothing_to_train", "every answer has `weight: 0` or `loss: false`")
             raise RowRejected("no_answer", "the conversation has no assistant message")
-        if _is_blank(messages[answers[-1]]) and all(_is_blank(messages[turn]) for turn in answers):
+        if is_blank(messages[answers[-1]]) and all(is_blank(messages[turn]) for turn in answers):
             raise RowRejected("empty_answer", "every answer is empty")
         if not self._options.split_turns:
             return [conversation]
@@ -112,7 +119,7 @@ class BatchEncoder:
         return [
             replace(conversation, messages=[*context[:turn], messages[turn]])
             for turn in answers
-            if not _is_blank(messages[turn])
+            if not is_blank(messages[turn])
         ]
 
     def _with_reasoning_moved(self, message: Message) -> Message:
@@ -125,13 +132,13 @@ class BatchEncoder:
             content = answer if answer == message.content else answer.lstrip()
         return replace(with_content(message, content), reasoning="")
 
-    def _label(self, conversation: Conversation) -> LabelledText:
+    def label(self, conversation: Conversation) -> LabelledText:
         if not conversation.templated:
             text = label_completion(conversation, self._eos, self._text.reference)
         elif self._info.built_in_template == "freqformer":
             text = label_freqformer(conversation, self._eos, self._text.reference)
         else:
-            with_tools = bool(conversation.tools) or any(map(_FUNCTIONS, conversation.messages))
+            with_tools = _lists_tools(conversation)
             text = (self._tool_use if with_tools else self._default).label(conversation, with_tools)
         if any(map(_UNTRAINED_SPANS, conversation.messages)):
             mark_untrained(text, conversation.messages)
@@ -140,6 +147,13 @@ class BatchEncoder:
         elif text.controls:
             text.notes += (CONTROL_TEXT,)
         return text
+
+    def generation_prompt(self, prompt: Conversation) -> str | None:
+        """Returns a prompt as a Jinja template writes it for generating, or None if none does."""
+        if not prompt.templated or self._info.built_in_template == "freqformer":
+            return None
+        with_tools = _lists_tools(prompt)
+        return (self._tool_use if with_tools else self._default).generation_prompt(prompt, with_tools)
 
     @cached_property
     def _eos(self) -> str:
@@ -165,21 +179,22 @@ class BatchEncoder:
         return ProvenLabeller(self._info.templates[template], constants, self._text.reference)
 
 
-class _Aligner:
+class Aligner:
     """Encodes labelled texts in groups of bounded size."""
 
     def __init__(self, text_encoder: TextEncoder) -> None:
         self._text = text_encoder
-        self._examples: list[Conversation] = []
+        self._context_turns: list[Sequence[int]] = []
         self._texts: list[LabelledText] = []
         self._literal_parts: list[LiteralParts] = []
         self._characters = 0
         self._done: list[tuple[Ragged, Ragged]] = []
 
-    def add(self, example: Conversation, text: LabelledText, literal_parts: LiteralParts) -> None:
+    def add(self, text: LabelledText, literal_parts: LiteralParts, context_turns: Sequence[int] = ()) -> None:
+        """Adds a text, of which these turns are not trained."""
         if self._characters > _ALIGNED_AT_ONCE:
             self._align()
-        self._examples.append(example)
+        self._context_turns.append(context_turns)
         self._texts.append(text)
         self._literal_parts.append(literal_parts)
         self._characters += sum(map(len, text.parts))
@@ -194,22 +209,25 @@ class _Aligner:
 
     def _align(self) -> None:
         ids, segments = align(self._texts, self._literal_parts, self._text)
-        _leave_context_untrained(self._examples, segments)
+        _leave_context_untrained(self._context_turns, segments)
         self._done.append((ids, segments))
-        self._examples, self._texts, self._literal_parts, self._characters = [], [], [], 0
+        self._context_turns, self._texts, self._literal_parts, self._characters = [], [], [], 0
+
+
+def _lists_tools(conversation: Conversation) -> bool:
+    return bool(conversation.tools) or any(map(_FUNCTIONS, conversation.messages))
 
 
 def _too_large_to_split(what: str) -> RowRejected:
     return RowRejected("too_large", f"under `split_turns`, its examples would hold {what}")
 
 
-def _is_blank(message: Message) -> bool:
+def is_blank(message: Message) -> bool:
     return not (message.tool_calls or message.function_calls or message.content.strip() or message.reasoning.strip())
 
 
-def _leave_context_untrained(examples: list[Conversation], segments: Ragged) -> None:
-    for index, example in enumerate(examples):
-        context = [turn for turn, message in enumerate(example.messages) if not message.trainable]
+def _leave_context_untrained(context_turns: list[Sequence[int]], segments: Ragged) -> None:
+    for index, context in enumerate(context_turns):
         if context:
             own = segments[index]
             own["trained"][np.isin(own["turn"], context)] = False

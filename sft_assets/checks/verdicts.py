@@ -31,7 +31,8 @@ def check_source(source: SourceIndex, limits: Checks) -> list[Verdict]:
     verdicts = [_reject_rate(source, limits)]
     if source.kind.has_mask and tally.tokens:
         return [*verdicts, mask_ratio(source.key, tally.trained, tally.tokens, mask_limits(limits, source.findings))]
-    return [*verdicts, Verdict("mask_ratio", source.key, True, "text has no mask" if tally.tokens else "no tokens")]
+    unmasked = "prompts have no mask" if source.shape.kind == "prompts" else "text has no mask"
+    return [*verdicts, Verdict("mask_ratio", source.key, True, unmasked if tally.tokens else "no tokens")]
 
 
 def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:

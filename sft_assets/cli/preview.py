@@ -16,6 +16,7 @@ from sft_assets.recipe.selection import Target, select_all
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
 from sft_assets.store.distrust import distrusts, engines_of
+from sft_assets.tokenizer.decode import DecodedSegment
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.tokenizer.loading import load_tokenizer
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -88,11 +89,18 @@ def _show_source(key: str, source: SourceEstimate, ruled: dict[str, list[RuleExa
         say(f"columns not used: {', '.join(columns)}")
     for warning in warnings_of(key, source.findings):
         say(warning.message, "yellow")
-    for shown in source.examples:
+    for parts in source.examples:
         say("")
-        console.show_segments(shown[:_MOST_SEGMENTS])
-        if len(shown) > _MOST_SEGMENTS:
-            say(f"  and {len(shown) - _MOST_SEGMENTS} more segments", "dim")
+        for title, shown in parts.items():
+            _show_part(title, shown)
+
+
+def _show_part(title: str, shown: list[DecodedSegment]) -> None:
+    if title:
+        say(f"{title}: {sum(own.segment.stop - own.segment.start for own in shown):,} tokens", "bold")
+    console.show_segments(shown[:_MOST_SEGMENTS])
+    if len(shown) > _MOST_SEGMENTS:
+        say(f"  and {len(shown) - _MOST_SEGMENTS} more segments", "dim")
 
 
 def _show_rule(count: RuleCount, examples: list[RuleExample]) -> None:

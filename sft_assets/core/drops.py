@@ -20,7 +20,8 @@ _MARKED_BAD = Note(
     "marked_bad",
     "`label` is false, so the row is left out",
     "label",
-    "Set `label: label` if that is meant, or `label: null` to train on such rows too.",
+    "Set `label: label` if that is meant, or `label: null` to train on such rows too. "
+    "For KTO, `kind: unpaired` keeps every row with its label.",
 )
 
 REASONS = {
@@ -39,7 +40,7 @@ REASONS = {
     "bad_tools": Reason("The tool list can't be read."),
     "bad_tool_call": Reason("A tool call has no name, or arguments that can't be read."),
     "multimodal": Reason("The row has an image, audio or video, and only text is supported."),
-    "preference_pair": Reason("The row is a preference pair, which is not supported."),
+    "preference_pair": Reason("The row is a preference pair, among rows that are read as chat."),
     "tie": Reason("Neither answer of the pair is preferred.", counts=False),
     "different_prompts": Reason("The two sides of the pair answer different prompts."),
     "identical_pair": Reason(

@@ -44,11 +44,24 @@ class TextBatch:
         texts_by_row = Ragged(chosen, offsets_of(counts[counts > 0]))
         by_row = Ragged(words.values, words.offsets[texts_by_row.offsets])
         wordless = {row: self._as_one_word(texts_by_row[row]) for row in np.flatnonzero(by_row.lengths == 0).tolist()}
-        return np.array(self.keys, np.int64)[counts > 0], by_row.replace(wordless)
+        by_row = by_row.replace(wordless)
+        if compare == "all" and "bad_vote" in self.roles:
+            by_row = _with_own_words(by_row, self._bad_votes()[counts > 0])
+        return np.array(self.keys, np.int64)[counts > 0], by_row
+
+    def _bad_votes(self) -> np.ndarray:
+        """Returns whether each row is an answer that was voted bad."""
+        marks = np.array([role == "bad_vote" for role in self.roles])
+        return Ragged(marks, offsets_of(self.counts)).sums() > 0
 
     def _as_one_word(self, texts: np.ndarray) -> np.ndarray:
         joined = "".join("".join(self.texts[text].split()) for text in texts)
         return np.array([xxh3_64_intdigest(joined.encode(errors="surrogatepass"))], np.uint64)
+
+
+def _with_own_words(words: Ragged, rows: np.ndarray) -> Ragged:
+    """Gives these rows words that no other has, since a bad answer is no copy of a good one however alike they are."""
+    return Ragged(np.where(np.repeat(rows, words.lengths), ~words.values, words.values), words.offsets)
 
 
 def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[tuple[int, list[RoleText]]]:
@@ -57,7 +70,7 @@ def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[
     for number, content in contents:
         part = part + 1 if number == last else 0
         last = number
-        yield number << PART_BITS | part, kind.texts(content)
+        yield number << PART_BITS | part, kind.curated_texts(content)
 
 
 def keys_of(shard: TokenShard) -> np.ndarray:

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected
@@ -56,6 +57,14 @@ class RowReader(Protocol):
     def identify(self, content: Any) -> int:
         """Returns the row's id."""
         ...
+
+
+class Part(NamedTuple):
+    """Tokens `start` to `stop` of an example, which people are shown under a title."""
+
+    title: str
+    start: int
+    stop: int
 
 
 class _PlainRows:
@@ -116,6 +125,10 @@ class RowKind(ABC):
         """Returns a content's texts as people wrote them, in order and each with its role. Ids have none."""
         return []
 
+    def curated_texts(self, content: Any) -> list[RoleText]:
+        """Returns `texts`, with any mark by which curating tells rows apart that say the same."""
+        return self.texts(content)
+
     def edit_texts(self, content: Any, edit: FindEdits) -> Any:
         """Returns a content with the edits that `edit` finds in each of its texts."""
         return content
@@ -144,6 +157,14 @@ class RowKind(ABC):
 
     @abstractmethod
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder: ...
+
+    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
+        """Returns the parts of a shard's example that has so many tokens, and these values in the shard's columns."""
+        return [Part("", 0, length)]
+
+    def sequence_lengths(self, lengths: np.ndarray, columns: pa.StructArray | None) -> np.ndarray:
+        """Returns the longest sequence that a model sees of each of a shard's examples."""
+        return lengths
 
     def with_default_mask(self, segments: Ragged) -> Ragged:
         """Returns a shard's segments as a dataset that sets no policy would train them."""

@@ -1,7 +1,7 @@
 """Chat: conversations, of which only the answers are trained."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from sft_assets.rows import dialects
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.rows.dialects.messages import find_column
+from sft_assets.rows.dialects.prompts_apart import to_chosen_side
 from sft_assets.rows.edits import FindEdits, edit_conversation
 from sft_assets.rows.identity import conversation_id, prompt_hash
 from sft_assets.rows.texts import RoleText, conversation_texts
@@ -40,7 +41,7 @@ class Chat(RowKind):
     roles: tuple[str, ...] = ("system", "user", "assistant", "tool", "reasoning")
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
-        return _ConversationReader(spec.chat_options)
+        return _ConversationReader(spec)
 
     def texts(self, content: Conversation) -> list[RoleText]:
         return conversation_texts(content)
@@ -58,7 +59,8 @@ class Chat(RowKind):
         return super().token_inputs(tokenizer) | {"the chat template": tokenizer.template_fingerprint}
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
-        return _ConversationEncoder(text_encoder, spec.chat_options)
+        options = spec.chat_options
+        return TemplateEncoder(BatchEncoder(text_encoder, options).encode, text_encoder, options)
 
     def with_default_mask(self, segments: Ragged) -> Ragged:
         return apply_policy(segments)
@@ -86,25 +88,30 @@ class Chat(RowKind):
 
 
 class _ConversationReader:
-    def __init__(self, options: ChatOptions) -> None:
-        self._options = options
+    def __init__(self, spec: SourceSpec) -> None:
+        self._options = spec.chat_options
+        self._read = to_chosen_side if spec.reads_chosen_sides else dialects.to_conversation
 
     def read(self, row: Any) -> Conversation:
-        return dialects.to_conversation(row, self._options)
+        return self._read(row, self._options)
 
     def identify(self, content: Conversation) -> int:
         return conversation_id(content)
 
 
-class _ConversationEncoder:
-    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
-        self._batches = BatchEncoder(text_encoder, options)
+class TemplateEncoder:
+    """Encodes contents under the chat template, and tells of the `template_args` that it doesn't read."""
+
+    def __init__(
+        self, encode: Callable[[Sequence[Any]], EncodedRows], text_encoder: TextEncoder, options: ChatOptions
+    ) -> None:
+        self._encode = encode
         templates = "".join(text_encoder.info.templates.values())
         unread = [name for name in options.template_args if name not in templates]
         self._idle_keys = [idle_key(f"template_args.{name}", "under this template") for name in unread]
 
-    def encode(self, contents: Sequence[Conversation]) -> EncodedRows:
-        encoded = self._batches.encode(contents)
+    def encode(self, contents: Sequence[Any]) -> EncodedRows:
+        encoded = self._encode(contents)
         if self._idle_keys and contents:
             encoded.notes[0] = [*encoded.notes.get(0, ()), *self._idle_keys]
         return encoded
@@ -154,14 +161,21 @@ def _mask_checksums(segments: Ragged) -> np.ndarray:
 
 
 def detect_chat(first: FirstRows) -> Shape | None:
-    """Finds chat if half of the rows are in a dialect, or if any is and there is no text to take instead."""
+    if found := detect_conversations(first, first.spec.as_chat):
+        description, findings = found
+        return Shape("chat", description=f"chat: {description}", findings=findings)
+    return None
+
+
+def detect_conversations(first: FirstRows, as_turns: bool) -> tuple[str, tuple[Finding, ...]] | None:
+    """Describes the rows if half of them are in a dialect, or if any is and there is no text to take instead."""
     if first.spec.dialect == "text":
         return None
     found = Counter(filter(None, (_dialect_of(row, first.spec) for row in first.rows)))
     is_majority = 2 * found.total() >= len(first.rows)
-    if found and (first.spec.dialect or is_majority or not text_column(first)):
+    if found and (first.spec.kind or first.spec.dialect or is_majority or not text_column(first)):
         commonest, _ = found.most_common(1)[0]
-        return Shape("chat", description=f"chat: {_describe(commonest, first)}", findings=_idle_keys(first, found))
+        return _describe(commonest, first, as_turns), _idle_keys(first, found)
     return None
 
 
@@ -209,9 +223,9 @@ def _column_holds_messages(row: dict[str, Any], spec: SourceSpec) -> bool:
     return True
 
 
-def _describe(dialect: str, first: FirstRows) -> str:
+def _describe(dialect: str, first: FirstRows, as_turns: bool) -> str:
     if dialect == "prompt_completion":
-        joining = "" if first.spec.as_chat else ", joined without a template if they are strings"
+        joining = "" if as_turns else ", joined without a template if they are strings"
         return f"a prompt and a completion{joining}"
     if dialect == "messages":
         for row in first.objects:

@@ -1,5 +1,6 @@
 """Tell from a source's first rows which kind they are, and how they are laid out."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from sft_assets.kinds.base import FirstRows
 from sft_assets.kinds.chat import detect_chat
 from sft_assets.kinds.idle_keys import idle_key
 from sft_assets.kinds.look_ahead import LookAhead, doubts_about_transform, require_columns, ruled_rows
-from sft_assets.kinds.pairs import refuse_pairs
+from sft_assets.kinds.preference import detect_chosen_sides, detect_pairs, doubts_about_pairs
 from sft_assets.kinds.pretokenized import detect_pretokenized
+from sft_assets.kinds.prompts import detect_prompts
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.kinds.text import detect_composed_text, detect_text
+from sft_assets.kinds.unpaired import detect_votes
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows import dialects
 from sft_assets.rows.columns import calls_unused
@@ -25,6 +28,15 @@ from sft_assets.sources.readers import read_first
 from sft_assets.sources.units import Blank
 
 _ROWS_TO_LOOK_AT = 100
+# By the source's `kind`. The first that finds a shape decides.
+_DETECTORS: dict[str | None, tuple[Callable[[FirstRows], Shape | None], ...]] = {
+    None: (detect_composed_text, detect_pretokenized, detect_pairs, detect_chat, detect_text),
+    "chat": (detect_pretokenized, detect_chosen_sides, detect_chat),
+    "text": (detect_composed_text, detect_pretokenized, detect_text),
+    "preference": (detect_pairs,),
+    "unpaired": (detect_votes,),
+    "prompts": (detect_prompts,),
+}
 
 
 def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
@@ -78,16 +90,18 @@ def _idle_rules(spec: SourceSpec, shape: Shape) -> list[Finding]:
 
 def _shape_of(first: FirstRows) -> Shape:
     _require_named_columns(first)
-    # The first that finds a shape decides.
-    for detect in (detect_composed_text, detect_pretokenized, refuse_pairs, detect_chat, detect_text):
+    kind = first.spec.kind
+    for detect in _DETECTORS[kind]:
         if shape := detect(first):
-            return shape
+            if kind not in (None, shape.kind):
+                raise UserError(f"{first.file} holds {shape.description}, which is {shape.kind}. Remove `kind`.")
+            return replace(shape, findings=shape.findings + doubts_about_pairs(first, shape))
     raise UserError(_why_no_shape(first))
 
 
 def _first_rows(files: list[DataFile], spec: SourceSpec) -> FirstRows:
     for file in files:
-        units = read_first(file, spec, spec.column, _ROWS_TO_LOOK_AT)
+        units = read_first(file, spec, None if spec.keeps_prompts_apart else spec.column, _ROWS_TO_LOOK_AT)
         items: list[Any] = [item for unit in units for item in unit.items if item is not Blank]
         rows = [item for item in items if not isinstance(item, RowRejected)]
         if rows:
@@ -120,6 +134,11 @@ def _why_no_shape(first: FirstRows) -> str:
     problem = (
         f"{first.file}: can't tell what to train on among the columns {', '.join(first.columns[:20]) or '(none)'}."
     )
+    if first.spec.kind == "text":
+        return f"{problem} Set `column` to the text."
+    if first.spec.kind:
+        as_chat = ", with `as_chat: true` if they are a question and its answer" * (first.spec.kind == "chat")
+        return f"{problem} Set `column` to the messages, or name a `prompt` and a `completion`{as_chat}."
     if "role" in first.columns:
         return f"{problem} It has a message a row, and no key gathers those into conversations."
     return (

@@ -14,6 +14,7 @@ from sft_assets.recipe.source_rules import SourceRules
 
 Role = Literal["system", "user", "assistant", "tool"]
 KindName = Literal["chat", "text", "preference", "unpaired", "prompts"]
+_PROMPT_APART = ("preference", "unpaired", "prompts")  # the kinds that keep a prompt apart from its answers
 # The keys that have no say in what a given file becomes. Any other key has, so that a new one can't be forgotten.
 _WHERE_AND_HOW_STRICT = ("path", "hub", "config", "split", "revision", "subsets", "checks", "ignore_fields")
 
@@ -105,13 +106,29 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         for key in ("prompt", "completion"):
             if getattr(self, key) is not None and getattr(self, f"{key}_template"):
                 raise ValueError(f"give `{key}` or `{key}_template`, and not both.")
-        if not (self.prompt_template or self.completion_template):
+        alone = "A prompt stands alone only with `kind: prompts` or `kind: preference`."
+        if self.kind in ("preference", "prompts"):
+            for key in self.non_default(include=("completion", "completion_template")):
+                raise ValueError(f"`kind: {self.kind}` reads no completion. Remove `{key}`.")
+        elif not (self.prompt_template or self.completion_template):
             if (self.prompt is None) != (self.completion is None):
-                raise ValueError("`prompt` and `completion` go together: name both columns.")
+                raise ValueError(f"`prompt` and `completion` go together: name both columns. {alone}")
         elif not ((self.prompt or self.prompt_template) and (self.completion or self.completion_template)):
-            raise ValueError("a prompt and a completion go together: give each as a column or as a template.")
+            raise ValueError(f"a prompt and a completion go together: give each as a column or as a template. {alone}")
         elif self.dialect not in (None, "prompt_completion"):
             raise ValueError("a template for the prompt or the completion leaves no `dialect` to choose. Remove that.")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        of_text = [f"`{key}`" for key in self.non_default(include=("columns", "text_template"))]
+        of_text += ["`dialect: text`"] * (self.dialect == "text")
+        if of_text and self.kind not in (None, "text"):
+            raise ValueError(f"{of_text[0]} makes text, and not `kind: {self.kind}`. Remove one or the other.")
+        if self.kind in _PROMPT_APART and self.split_turns:
+            raise ValueError(f"`kind: {self.kind}` makes one example of a row. Remove `split_turns`.")
+        if self.kind == "unpaired" and self.label is None:
+            raise ValueError("`kind: unpaired` needs a label. Name its column with `label`.")
         return self
 
     @model_validator(mode="after")
@@ -146,7 +163,20 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     @property
     def chat_options(self) -> ChatOptions:
         spec = self.with_templates_as_columns()
-        return ChatOptions(**spec.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
+        keys = {key: getattr(spec, key) for key in spec.model_fields_set if key in ChatOptions.model_fields}
+        return ChatOptions.model_construct(**keys)  # they are checked already, by rules that know the kind
+
+    @property
+    def keeps_prompts_apart(self) -> bool:
+        return self.kind in _PROMPT_APART
+
+    @property
+    def reads_chosen_sides(self) -> bool:
+        """Whether the source trains on the chosen side of any pair, since no key names what else to train on."""
+        return self.kind == "chat" and not (self.column or self.prompt or self.prompt_template or self.dialect)
+
+    def settles(self, note: Note) -> bool:
+        return super().settles(note) or (note.topic == "marked_bad" and self.kind == "chat")
 
     def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
         """Returns the plain names of the column that is trained on and of any that a key may need; None for all."""
@@ -158,4 +188,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     @property
     def reading(self) -> dict[str, Any]:
         """Returns the keys that decide what a file's rows become, where they differ from their defaults."""
-        return self.non_default(exclude=_WHERE_AND_HOW_STRICT) | self.transform_identity
+        keys = self.non_default(exclude=_WHERE_AND_HOW_STRICT) | self.transform_identity
+        if self.keeps_prompts_apart and "as_chat" in self.model_fields_set:  # their strings are turns by default
+            keys["as_chat"] = self.as_chat
+        return keys

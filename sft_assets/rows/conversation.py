@@ -44,3 +44,4 @@ class Conversation(msgspec.Struct, frozen=True):
     # Objects of the row that the dialect passes over on purpose. It has a note on them, so no other names their keys.
     set_aside: tuple[Any, ...] = ()
     unused: tuple[UnusedField, ...] = ()  # `to_conversation` finds these, whatever the dialect
+    awaits_answer: bool = False  # it is rendered with the generation prompt

@@ -16,7 +16,7 @@ from sft_assets.rows.conversation import Conversation, Message
 NO_ID = 0  # of a row that can't be read, and so says nothing
 
 # The seed of the hash, which keeps a document from having the id of a conversation.
-_TEXT, _CONVERSATION, _TOKENS, _PROMPT = 1, 2, 3, 4
+_TEXT, _CONVERSATION, _TOKENS, _PROMPT, _ANSWERS = 1, 2, 3, 4, 5
 _pack = msgspec.msgpack.Encoder().encode
 _sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -33,6 +33,12 @@ def conversation_id(conversation: Conversation) -> int:
     if conversation.tools or conversation.template_args:
         said.append(canonical_json([conversation.tools, conversation.template_args]))
     return xxh3_64_intdigest(_pack(said), _CONVERSATION)
+
+
+def answers_id(prompt: Conversation, answers: list[list[Message]], label: bool | None = None) -> int:
+    """Returns the id of a pair, a vote or a prompt. The order of the answers counts, and so does the label."""
+    said = [list(map(_what_it_says, answer)) for answer in answers]
+    return xxh3_64_intdigest(_pack((conversation_id(prompt), said, label)), _ANSWERS)
 
 
 def prompt_hash(conversation: Conversation) -> int:

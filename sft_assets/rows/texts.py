@@ -9,8 +9,8 @@ import msgspec
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.identity import canonical_json
 
-# `tools` is the tool list, `tool` a tool's result, and `text` a document.
-TextRole = Literal["system", "tools", "user", "assistant", "reasoning", "tool_call", "tool", "text"]
+# `tools` is the tool list, `tool` a tool's result, and `text` a document. `bad_vote` is a mark, and has no text.
+TextRole = Literal["system", "tools", "user", "assistant", "reasoning", "tool_call", "tool", "text", "bad_vote"]
 RoleText = tuple[TextRole, str]
 
 _TOOL_LISTS = ("tools", "xml_tools", "python_tools")  # among a row's template arguments

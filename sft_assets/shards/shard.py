@@ -24,7 +24,7 @@ class TokenShard:
     ids: Ragged  # [examples] of uint16 or uint32, without BOS and EOS for text
     segments: Ragged  # [examples] of SEGMENT; for text, its sentences or nothing
     rows: np.ndarray  # [examples]: the row of each, from 1 within the unit
-    hashes: np.ndarray  # [examples]: `content_hash` of the ids
+    hashes: np.ndarray  # [examples]: `content_hash` of the ids, seeded with a pair's or a vote's `columns`
     rejected: pa.StructArray  # [drops], from `drops_to_arrow`
     row_ids: np.ndarray | None = None  # [examples]: the id of each one's row
     rejected_row_ids: np.ndarray | None = None  # [drops]
@@ -86,5 +86,5 @@ class TokenShard:
         )
 
 
-def content_hash(ids: np.ndarray) -> int:
-    return xxhash.xxh3_64_intdigest(ids.data)
+def content_hash(ids: np.ndarray, seed: int = 0) -> int:
+    return xxhash.xxh3_64_intdigest(ids.data, seed)

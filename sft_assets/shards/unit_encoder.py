@@ -65,6 +65,15 @@ class UnitEncoder:
         example = Example.from_segments(shard.ids[entry], segments.values)
         return decode_segments(example, self._text.reference, max_characters)
 
+    def decode_parts(self, shard: TokenShard, entry: int, max_characters: int) -> dict[str, list[DecodedSegment]]:
+        """Returns the same by the title of each part, such as a pair's `chosen`. An example of one part has none."""
+        decoded = self.decode(shard, entry, max_characters)
+        columns = {} if shard.columns is None else shard.columns[entry].as_py()
+        return {
+            title: [own for own in decoded if start <= own.segment.start < stop]
+            for title, start, stop in self._kind.shown_parts(len(shard.ids[entry]), columns)
+        }
+
     def _encode(self, items: Iterable[Any], size: int, file_notes: Iterable[Note]) -> EncodedUnit:
         started = time.perf_counter()
         items, unit = iter(items), Collected()
@@ -127,15 +136,17 @@ class UnitEncoder:
 
     def _shard(self, unit: Collected) -> TokenShard:
         ids = Ragged.concatenate([batch.ids for batch in unit.batches], self._dtype)
+        batches = unit.batches or [self._rows.encode([])]  # a shard without rows has its kind's columns too
+        columns = _join_columns([batch.columns for batch in batches if batch.columns is not None])
         return TokenShard(
             ids=ids,
             segments=Ragged.concatenate([batch.segments for batch in unit.batches], SEGMENT),
             rows=np.array(unit.rows, np.uint32),
-            hashes=np.fromiter(map(content_hash, ids), np.uint64, len(ids)),
+            hashes=_hashes(ids, columns if self._kind.has_prompts else None),
             rejected=drops_to_arrow(drop for drop, _ in unit.drops),
             row_ids=np.array(unit.row_ids, np.uint64),
             rejected_row_ids=np.array([row_id for _, row_id in unit.drops], np.uint64),
-            columns=_join_columns([batch.columns for batch in unit.batches if batch.columns is not None]),
+            columns=columns,
             prompt_hashes=np.array(unit.prompt_hashes, np.uint64) if self._kind.has_prompts else None,
             kept_columns=_kept_columns(self._keep_columns, unit.kept) if self._keep_columns else None,
             parts=np.array(unit.parts, np.uint32) if self._has_parts else None,
@@ -155,11 +166,21 @@ class UnitEncoder:
             rejected=dict(Counter(drop.reason for drop in drops)),
             first_rejections={drop.reason: drop for drop in reversed(drops)},
             findings=merge_findings(findings),
-            lengths=length_histogram(shard.ids.lengths),
+            lengths=length_histogram(self._kind.sequence_lengths(shard.ids.lengths, shard.columns)),
             engines={self._text.engine_name: 1},
             bytes=size,
             seconds=seconds,
         )
+
+
+def _hashes(ids: Ragged, numbers: pa.StructArray | None) -> np.ndarray:
+    """Returns a hash of each example's ids and of its numbers, which say where its parts end and what its label is."""
+    if numbers is None:
+        return np.fromiter(map(content_hash, ids), np.uint64, len(ids))
+    seeds = np.zeros(len(ids), np.uint64)
+    for column in numbers.flatten():
+        seeds = seeds << np.uint64(32) | np.from_dlpack(column.cast(pa.uint64()))
+    return np.fromiter(map(content_hash, ids, seeds.tolist()), np.uint64, len(ids))
 
 
 def _kept_columns(names: tuple[str, ...], rows: list[tuple[bytes | None, ...]]) -> pa.StructArray:
@@ -170,6 +191,7 @@ def _join_columns(tables: list[pa.Table]) -> pa.StructArray | None:
     if not tables:
         return None
     try:
-        return pa.concat_tables(tables, promote_options="permissive").to_struct_array().combine_chunks()
+        table = pa.concat_tables(tables, promote_options="permissive")
+        return table.to_struct_array().combine_chunks() if len(table) else pa.array([], pa.struct(table.schema))
     except pa.ArrowException as error:
         raise UserError(f"a column changes its type, so the rows make no one table: {error}") from None

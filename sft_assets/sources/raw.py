@@ -1,7 +1,5 @@
 """A source as it was found: its files, pinned, and the shape of its rows."""
 
-from typing import Literal
-
 import msgspec
 from msgspec.structs import replace
 

@@ -66,7 +66,10 @@ def pin(
     except OSError as error:
         what = error.filename or "its files"
         fail_without_secrets(f"{partition.key}: can't read {what}: {error.strerror or error}")
-    return PinnedSource(raw, partition.spec, kind_of(raw.shape))
+    spec = partition.spec
+    if raw.shape.kind == "preference":  # so that writing down what was detected changes no shard's name
+        spec = spec.model_copy(update={"kind": raw.shape.kind})
+    return PinnedSource(raw, spec, kind_of(raw.shape))
 
 
 def save_pins(pinned: Pinned, store: Store) -> None:

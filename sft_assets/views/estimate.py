@@ -33,9 +33,9 @@ _SEGMENT_CHARACTERS = 240
 class SourceEstimate:
     raw: RawSource
     tally: Tally  # of the sample
-    lengths: np.ndarray
+    lengths: np.ndarray  # [examples]: of a pair, with its longer answer
     scale: float  # the source's size over the sample's
-    examples: list[list[DecodedSegment]]
+    examples: list[dict[str, list[DecodedSegment]]]  # each by the titles of its parts
     findings: list[Finding]
 
 
@@ -58,7 +58,8 @@ class _FileSample:
 def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder, examples: int) -> SourceEstimate:
     try:
         samples, scale = _sample(raw, spec)
-        encoder = UnitEncoder(text_encoder, kind_of(raw.shape), spec, raw.shape)
+        kind = kind_of(raw.shape)
+        encoder = UnitEncoder(text_encoder, kind, spec, raw.shape)
         units = [encoder.encode(sample.items.copy, 0, sample.notes) for sample in samples]
     except UserError as error:
         raise UserError(f"{raw.key}: {error}") from None
@@ -66,9 +67,11 @@ def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder,
     if spec.limit:
         scale = min(scale, spec.limit / tally.read)
     entries = ((unit.shard, entry) for unit in units for entry in range(unit.tally.examples))
-    shown = [encoder.decode(shard, entry, _SEGMENT_CHARACTERS) for shard, entry in islice(entries, max(examples, 0))]
+    shown = [
+        encoder.decode_parts(shard, entry, _SEGMENT_CHARACTERS) for shard, entry in islice(entries, max(examples, 0))
+    ]
     findings = spec.unsettled(merge_findings([*raw.findings, *tally.findings]))
-    lengths = np.concatenate([unit.shard.ids.lengths for unit in units])
+    lengths = np.concatenate([kind.sequence_lengths(unit.shard.ids.lengths, unit.shard.columns) for unit in units])
     return SourceEstimate(raw, tally, lengths, scale, shown, findings)
 
 
@@ -110,7 +113,7 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
         if rules.split_every and not kind_of(source.raw.shape).has_mask:
             kept, pieces, overlong[key] = lengths, int(np.ceil(lengths / limit).sum()), 0.0
         rows[key], examples_by_source[key] = len(kept) * source.scale, pieces * source.scale
-        tokens[key] = float(kept.sum()) * source.scale
+        tokens[key] = float(kept.sum()) * source.scale * _stored_over_longest(source)
         counted[key] = int(tokens[key] * (1 if spec.shares_count == "tokens" else source.tally.mask_ratio))
 
     sampled = sampled_shares(target, rows)
@@ -123,6 +126,11 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
         examples = sum(examples_by_source[key] * epochs[key] for key in sources)
     sizes = {format: FORMATS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
     return DatasetEstimate(rules.max_length, overlong, examples, total, sizes)
+
+
+def _stored_over_longest(source: SourceEstimate) -> float:
+    """Returns how many tokens a source has for each that `lengths` counts: 1, but for pairs."""
+    return source.tally.tokens / max(int(source.lengths.sum()), 1)
 
 
 def _lengths_with_separators(source: SourceEstimate, rules: Rules) -> np.ndarray:

@@ -12,7 +12,7 @@ from sft_assets.rows.dialects.tools import format_python_calls
 from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.reference import Reference, Span
 
-_FOOTER = "<|im_end|>\n"
+_ANSWER_HEADER, _FOOTER = "<|im_start|>assistant\n", "<|im_end|>\n"
 _ANSWER_KINDS = (SegmentKind.reasoning, SegmentKind.assistant, SegmentKind.tool_call)  # of `_split_answer`'s runs
 _COMPLETION_LABELS = (
     pack_label(0, SegmentKind.user),
@@ -22,7 +22,12 @@ _COMPLETION_LABELS = (
 
 
 def label_completion(conversation: Conversation, eos: str, reference: Reference) -> LabelledText:
-    """Lays out a prompt, its completion and EOS, with nothing between them."""
+    """Lays out a prompt, its completion and EOS, with nothing between them. A prompt that awaits one stands alone."""
+    if conversation.awaits_answer:
+        text = conversation.messages[0].content
+        return LabelledText(
+            [text], [len(text)], [_COMPLETION_LABELS[0]], {0: []} if reference.spells_special(text) else {}
+        )
     prompt, completion = conversation.messages
     runs = (prompt.content, *_split_answer(completion))
     body = "".join(runs)
@@ -43,7 +48,7 @@ def label_freqformer(conversation: Conversation, eos: str, reference: Reference)
         role, body = message.role, message.content
         footer = _FOOTER
         if role == "assistant":
-            header = "<|im_start|>assistant\n"
+            header = _ANSWER_HEADER
             if turn == len(messages) - 1:
                 footer = eos
             if message.reasoning or message.tool_calls or message.function_calls or "think>" in body:
@@ -64,6 +69,10 @@ def label_freqformer(conversation: Conversation, eos: str, reference: Reference)
         labels += _message_labels(turn, role, len(body_lengths))
     if unlisted_tools:
         raise RowRejected("dropped_tools", "the tool list needs a system or user message to go in")
+    if conversation.awaits_answer:
+        parts.append(_ANSWER_HEADER)
+        lengths.append(len(_ANSWER_HEADER))
+        labels.append(pack_label(len(messages), SegmentKind.markup))
 
     controls: dict[int, list[Span]] = {}
     if reference.spells_special("".join(parts[1::3])):  # one search of all the bodies nearly always settles it
@@ -72,7 +81,7 @@ def label_freqformer(conversation: Conversation, eos: str, reference: Reference)
 
 
 def _check_fits_freqformer(conversation: Conversation) -> None:
-    if len(conversation.messages) < 2:
+    if len(conversation.messages) < 2 and not conversation.awaits_answer:
         raise RowRejected("single_message", "the conversation is an answer alone")
     for key in ("custom_instructions", "xml_tools", "python_tools", "documents"):
         if conversation.template_args.get(key):

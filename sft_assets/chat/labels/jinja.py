@@ -58,10 +58,18 @@ class JinjaLabeller:
             raise RowRejected("template_error", "the template fails without a tool list, and the row has none")
         return self._label_by_skeleton(conversation, variables) or self._label_by_sentinels(conversation, variables)
 
+    def generation_prompt(self, prompt: Conversation) -> str | None:
+        """Returns a prompt's text with the generation prompt, or None. Use it only where a labelled text starts so."""
+        variables = to_variables(prompt, self.conventions.notation) | {"add_generation_prompt": True}
+        try:
+            return self._template.render_quickly(variables) or self._template.render(variables)
+        except RowRejected:
+            return None
+
     def _label_by_sentinels(self, conversation: Conversation, variables: dict[str, Any]) -> LabelledText:
         text = self._template.render(variables)
         fragments, placements = self._place_fragments(conversation, text)
-        layout = locate(hide(text, placements), placements, fragments, _roles(conversation), self.conventions)
+        layout = self._locate(hide(text, placements), placements, fragments, conversation)
         lengths = [stop - start for start, stop in pairwise([0, *layout.stops])]
         row_spans = [(start, stop) for start, stop, _ in placements]
         controls = template_controls(text, row_spans, self._reference.special_pattern)
@@ -84,7 +92,7 @@ class JinjaLabeller:
 
         Returns None if the chat isn't plain, or if the filled skeleton isn't what the template renders.
         """
-        has_only_messages = len(variables) == 1
+        has_only_messages = len(variables) == 1 + conversation.awaits_answer
         if not has_only_messages:
             return None
         for message in conversation.messages:
@@ -98,7 +106,7 @@ class JinjaLabeller:
                 self._skeletons.clear()
                 self._cached_characters = 0
             self._cached_characters += len(shape)
-            self._skeletons[shape] = self._make_skeleton(blank_variables, sentinels, _roles(conversation))
+            self._skeletons[shape] = self._make_skeleton(blank_variables, sentinels, conversation)
         skeleton = self._skeletons[shape]
         texts = [fragment.text for fragment in sentinels.fragments]
         if skeleton is None or self._reference.spells_special("".join(texts)):
@@ -110,7 +118,7 @@ class JinjaLabeller:
         return LabelledText([text], list(map(len, runs)), skeleton.layout.labels, notes=skeleton.layout.notes)
 
     def _make_skeleton(
-        self, blank_variables: dict[str, Any], sentinels: Sentinels, roles: list[str]
+        self, blank_variables: dict[str, Any], sentinels: Sentinels, conversation: Conversation
     ) -> _Skeleton | None:
         """Returns the skeleton of one shape, or None if it can't be rendered and located without its text."""
         try:
@@ -118,13 +126,15 @@ class JinjaLabeller:
             if unwrapped is None:
                 return None
             text, placements = unwrapped
-            layout = locate(text, placements, sentinels.fragments, roles, self.conventions)
+            layout = self._locate(text, placements, sentinels.fragments, conversation)
         except RowRejected:
             return None
         slots = {(start, stop): fragment for start, stop, fragment in placements}
         runs = [slots.get((start, stop), text[start:stop]) for start, stop in pairwise([0, *layout.stops])]
         return _Skeleton(runs, layout)
 
-
-def _roles(conversation: Conversation) -> list[str]:
-    return [message.role for message in conversation.messages]
+    def _locate(
+        self, text: str, placements: list[Placement], fragments: list[Fragment], conversation: Conversation
+    ) -> Layout:
+        roles = [message.role for message in conversation.messages]
+        return locate(text, placements, fragments, roles, self.conventions, conversation.awaits_answer)

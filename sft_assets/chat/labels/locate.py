@@ -61,7 +61,12 @@ class Layout(NamedTuple):
 
 
 def locate(
-    text: str, placements: list[Placement], fragments: list[Fragment], roles: Sequence[str], conventions: Conventions
+    text: str,
+    placements: list[Placement],
+    fragments: list[Fragment],
+    roles: Sequence[str],
+    conventions: Conventions,
+    awaits_answer: bool = False,
 ) -> Layout:
     """Cuts `text`, a rendering with the row's own text hidden, into labelled runs.
 
@@ -70,7 +75,7 @@ def locate(
     # Only a fragment's first place counts: a call's name may come again, in its result.
     first_places = {placement.fragment: placement for placement in reversed(placements)}
     missing = [fragment for index, fragment in enumerate(fragments) if index not in first_places]
-    notes = list(_check_missing(missing, roles))
+    notes = list(_check_missing(missing, [*roles, "assistant"] if awaits_answer else roles))
     placed = sorted(
         Run(start, stop, fragments[index].turn, fragments[index].kind)
         for start, stop, index in first_places.values()

@@ -32,6 +32,12 @@ class ProvenLabeller:
 
     def label(self, conversation: Conversation, with_tools: bool) -> LabelledText:
         """Labels a conversation. Raises `UserError` if the template fails its proof on conversations of that kind."""
+        return self._labeller(conversation, with_tools).label(conversation)
+
+    def generation_prompt(self, prompt: Conversation, with_tools: bool) -> str | None:
+        return self._labeller(prompt, with_tools).generation_prompt(prompt)
+
+    def _labeller(self, conversation: Conversation, with_tools: bool) -> JinjaLabeller:
         switches = {}
         if conversation.template_args:
             switches = self._switches(conversation)
@@ -42,7 +48,7 @@ class ProvenLabeller:
             for feature in features_of(conversation):
                 if feature in mode.faults:
                     raise _refusal(feature, mode.faults[feature], with_tools)
-        return mode.labeller.label(conversation)
+        return mode.labeller
 
     def _switches(self, conversation: Conversation) -> dict[str, Any]:
         """Returns the row's switches that the template names."""

@@ -41,6 +41,8 @@ def to_variables(conversation: Conversation, notation: Notation, hook: TextHook 
     if notation.system_joiner is not None:
         messages = _with_system_in_last_question(messages, notation.system_joiner)
     variables: dict[str, Any] = {"messages": messages}
+    if conversation.awaits_answer:
+        variables["add_generation_prompt"] = True
     tools = conversation.tools
     if arguments := conversation.template_args:
         tools = tools or read_tools(arguments.get("tools"))

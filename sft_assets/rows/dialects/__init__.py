@@ -62,17 +62,11 @@ def detect_dialect(row: Any, options: ChatOptions) -> str | None:
 
 def to_conversation(row: Any, options: ChatOptions) -> Conversation:
     """Reads a row of any dialect. Raises `RowRejected` if it holds no conversation to train on."""
-    if not isinstance(row, dict | list):
-        raise RowRejected("unknown_shape", f"expected an object or a list of messages, not {row!r:.60}")
-    row = _as_row(row, options)
-    for column in sorted(_MEDIA_COLUMNS & row.keys()):
-        if row[column]:
-            raise RowRejected("multimodal", f"the row has `{column}`; only text is supported")
-    row, notes = read_label(row, options)
+    row, notes = read_label(text_row(row, options), options)
     name = _detect(row, options)
     if name is None or not DIALECTS[name].matches(row, options):
-        if name is None and is_preference_pair(row):
-            raise RowRejected("preference_pair", "`chosen`/`rejected` pairs are not supported")
+        if name is None and "chosen" in row and "rejected" in row:
+            raise RowRejected("preference_pair", messages.PAIR_AMONG_CHAT)
         raise RowRejected("unknown_shape", f"found no conversation in the columns {', '.join(row) or '(none)'}")
     dialect = DIALECTS[name]
     try:
@@ -84,6 +78,17 @@ def to_conversation(row: Any, options: ChatOptions) -> Conversation:
     if notes:
         conversation = replace(conversation, notes=conversation.notes + notes)
     return with_unused(conversation, row, _bookkeeping(dialect.bookkeeping, options.role_field), options)
+
+
+def text_row(row: Any, options: ChatOptions) -> Row:
+    """Returns a stored row as an object with lower-case keys. Rejects one that is none, or that is not all text."""
+    if not isinstance(row, dict | list):
+        raise RowRejected("unknown_shape", f"expected an object or a list of messages, not {row!r:.60}")
+    columns = _as_row(row, options)
+    for column in sorted(_MEDIA_COLUMNS & columns.keys()):
+        if columns[column]:
+            raise RowRejected("multimodal", f"the row has `{column}`; only text is supported")
+    return columns
 
 
 def require_prompt(turns: list[Message]) -> None:
@@ -105,8 +110,9 @@ def _bookkeeping(own: frozenset[str], role_field: str | None) -> frozenset[str]:
     return own | BOOKKEEPING | {(role_field or "role").lower()}
 
 
-def is_preference_pair(row: Row) -> bool:
-    return "chosen" in row and "rejected" in row
+def message_bookkeeping(options: ChatOptions) -> frozenset[str]:
+    """Returns the quiet keys of a list of messages."""
+    return _bookkeeping(frozenset(), options.role_field)
 
 
 def _as_row(row: dict[str, Any] | list[Any], options: ChatOptions) -> Row:

@@ -67,6 +67,11 @@ def with_unused(
     return _with(conversation, unused_columns, unused_fields.values())
 
 
+def with_unused_columns(conversation: Conversation, columns: Row) -> Conversation:
+    """Returns the conversation with a note for each of these columns that has a value. None of them was read."""
+    return _with(conversation, [name for name, value in columns.items() if _holds_value(value)], ())
+
+
 def _with(conversation: Conversation, columns: Iterable[str], fields: Iterable[UnusedField]) -> Conversation:
     return replace(conversation, notes=(*conversation.notes, *map(_unused_column, columns)), unused=tuple(fields))
 

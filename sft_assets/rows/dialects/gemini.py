@@ -55,7 +55,7 @@ def read(row: Row, options: ChatOptions) -> Conversation:
     request = row if column(row, "contents") else fields_of(row.get("request"), "`request`")
     settings = fields_of(peek(request.get("config")), "`config`") | _filled(request)  # the SDK has a `config`
     if settings.get("completions"):
-        raise RowRejected("preference_pair", "scored `completions` are a preference pair, which is not supported")
+        raise RowRejected("preference_pair", "scored `completions` aren't read. A `transform` can make a pair of them.")
     remarks = Remarks()
     if column(settings, "cached_content"):
         remarks.add(STORED_CONTEXT, "cachedContent")

@@ -11,7 +11,8 @@ _LABEL_ZERO = Note(
     "label_zero",
     "`label` is 0, which may mark a bad answer, and the row is trained",
     "label",
-    "Set `label: label` to leave such rows out, or `label: null` to ignore the column.",
+    "Set `label: label` to leave such rows out, or `label: null` to ignore the column. "
+    "For KTO, `kind: unpaired` keeps every row with its label.",
 )
 _GOOD, _BAD = ("true", "1", "1.0"), ("false", "0", "0.0")
 
@@ -28,13 +29,27 @@ def read_label(row: Row, options: ChatOptions) -> tuple[Row, tuple[Note, ...]]:
             return row, (_LABEL_ZERO,) if label in _BAD else ()
         return _without(row, "label"), ()
 
-    column = options.label.lower()
+    rest, is_good = read_vote(row, options)
+    if not is_good:
+        column = options.label.lower()
+        raise RowRejected("marked_bad", f"`{column}` is {_spelling(row[column])}, which marks a bad answer")
+    return rest, ()
+
+
+def read_vote(row: Row, options: ChatOptions) -> tuple[Row, bool]:
+    """Returns the row less its label, and whether that calls the answer good."""
+    column = vote_column(row, options)
     label = _spelling(row.get(column))
-    if label in _BAD:
-        raise RowRejected("marked_bad", f"`{column}` is {label}, which marks a bad answer")
-    if label not in _GOOD:
+    if label not in _GOOD and label not in _BAD:
         raise RowRejected("bad_field", f"`{column}` should be true, false, 1 or 0, not {row.get(column)!r:.60}")
-    return _without(row, column), ()
+    return _without(row, column), label in _GOOD
+
+
+def vote_column(row: Row, options: ChatOptions) -> str:
+    """Returns the column that the source names, or `label`, or else LLaMA-Factory's `kto_tag` if the row has that."""
+    if options.label not in (None, "auto"):
+        return str(options.label).lower()
+    return "kto_tag" if "kto_tag" in row and "label" not in row else "label"
 
 
 def _spelling(value: Any) -> str:

@@ -18,6 +18,9 @@ from sft_assets.rows.dialects.turns import is_turn, read_turn
 # Turns under these names are one part of another dialect.
 _OTHER_DIALECTS_COLUMNS = ("prompt", "completion", "input", "output", "chosen", "rejected")
 HISTORY_COLUMNS = ("history", "chat_history", "conversation_history")
+PAIR_AMONG_CHAT = (
+    "a `chosen`/`rejected` pair among chat. A source with `kind: chat` and no `column` trains on `chosen`."
+)
 
 ANSWER_APART = Note(
     "answer_apart",
@@ -77,7 +80,7 @@ def read(row: Row, options: ChatOptions) -> Conversation:
     messages = read_messages(read_list(row, column), options)
     if messages and messages[-1].role != "assistant":
         if row.get("chosen") and row.get("rejected"):
-            raise RowRejected("preference_pair", "`chosen`/`rejected` pairs are not supported")
+            raise RowRejected("preference_pair", PAIR_AMONG_CHAT)
         for key in ("response", "completion", "output", "answer"):
             if row.get(key):
                 hint = f"Set `prompt: {column}` and `completion: {key}`."

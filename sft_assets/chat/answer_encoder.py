@@ -1,0 +1,219 @@
+"""Prompts and their answers to ids, with each prompt stored once.
+
+Each answer is encoded in its whole conversation, as chat is, and the ids are cut afterwards. So they are the template's
+and the tokenizer's own, whatever either does where the answer begins.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+from msgspec.structs import replace
+
+from sft_assets.chat.batch_encoder import Aligner, BatchEncoder
+from sft_assets.chat.labels.align import encode_literal_parts
+from sft_assets.chat.labels.labelled import LabelledText, pack_label, turn_of
+from sft_assets.chat.labels.locate import REASONING_STRIPPED
+from sft_assets.core.encoded_rows import EncodedRows
+from sft_assets.core.errors import ROW_ERRORS, RowRejected, as_rejection
+from sft_assets.core.notes import Note
+from sft_assets.core.ragged import Ragged, offsets_of, owners_of
+from sft_assets.core.segments import SegmentKind, in_answer, stops_of
+from sft_assets.recipe.source import ChatOptions
+from sft_assets.rows.answered import answered
+from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.tokenizer.text_encoder import TextEncoder
+
+# A prompt and its answers, of which every row of a batch has as many: none, one or two.
+Asked = tuple[Conversation, Sequence[list[Message]]]
+
+_EARLIER_REASONING_STRIPPED = Note(
+    REASONING_STRIPPED.topic,
+    "the template strips the {subject} of earlier answers",
+    "ignore_fields",
+    "It does so in generating too. If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "reasoning",
+)
+_SIDES = ("chosen", "rejected")
+_KIND_BITS = 0xFF
+
+
+@dataclass
+class _Labelled:
+    """The rows of a batch that could be labelled, and the others."""
+
+    rows: list[int] = field(default_factory=list)
+    rejected: dict[int, RowRejected] = field(default_factory=dict)
+    notes: dict[int, Collection[Note]] = field(default_factory=dict)
+
+
+class AnswerEncoder:
+    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
+        self._text = text_encoder
+        self._chat = BatchEncoder(text_encoder, options)
+
+    def encode_prompts(self, prompts: Sequence[Conversation]) -> EncodedRows:
+        """Returns each prompt's ids with the generation prompt. None of them is trained."""
+        ids, segments, done = self._encode_whole([(prompt, ()) for prompt in prompts])
+        segments.values["trained"] = False
+        return EncodedRows(ids, segments, done.rows, done.rejected, done.notes)
+
+    def encode_answers(self, batch: Sequence[Asked], answers: int) -> tuple[EncodedRows, np.ndarray]:
+        """Returns each row's prompt and then its answers as one example, and their lengths: [examples, 1 + answers]."""
+        ids, segments, done = self._encode_whole(batch)
+        first_turns = np.repeat(np.array([len(batch[row][0].messages) for row in done.rows], np.int64), answers)
+        starts, stops = (bound.reshape(-1, answers) for bound in _answer_bounds(segments, first_turns))
+        kept, prompt_lengths = [], []
+        for index, (row, start, own_stops) in enumerate(zip(done.rows, starts.min(1), stops.tolist(), strict=True)):
+            sides = [ids[index * answers + side][:stop] for side, stop in enumerate(own_stops)]
+            try:
+                prompt_lengths.append(_prompt_length(sides, int(start)))
+                kept.append(index)
+            except RowRejected as rejection:
+                done.rejected[row] = rejection
+                done.notes.pop(row, None)
+        ids, segments, lengths = _joined(ids, segments, np.array(kept, np.int64), prompt_lengths, stops[kept])
+        return EncodedRows(ids, segments, [done.rows[index] for index in kept], done.rejected, done.notes), lengths
+
+    def _encode_whole(self, batch: Sequence[Asked]) -> tuple[Ragged, Ragged, _Labelled]:
+        """Returns the ids and the segments of each answer's whole conversation, or of each prompt that has none."""
+        aligner, done = Aligner(self._text), _Labelled()
+        for row, (prompt, answers) in enumerate(batch):
+            try:
+                texts = self._label_answers(prompt, answers) if answers else [self._label_prompt(prompt)]
+                literal_parts = [encode_literal_parts(text, self._text) for text in texts]
+            except ROW_ERRORS as error:
+                done.rejected[row] = as_rejection(error)
+                continue
+            for text, literal in zip(texts, literal_parts, strict=True):
+                aligner.add(text, literal)
+            done.rows.append(row)
+            if notes := self._chat.notes(prompt, texts):
+                done.notes[row] = [_EARLIER_REASONING_STRIPPED if own == REASONING_STRIPPED else own for own in notes]
+        return *aligner.finish(), done
+
+    def _label_prompt(self, prompt: Conversation) -> LabelledText:
+        return self._chat.label(replace(self._chat.prepared(prompt), awaits_answer=True))
+
+    def _label_answers(self, prompt: Conversation, answers: Sequence[list[Message]]) -> list[LabelledText]:
+        if len(answers) == 2 and answers[0] == answers[1]:
+            raise RowRejected("identical_pair", "the two answers are the same")
+        texts, first_turn = [], len(prompt.messages)
+        for side, answer in zip(_SIDES, answers, strict=False):
+            try:
+                [whole] = self._chat.examples(answered(prompt, answer))
+                texts.append(self._chat.label(whole))
+            except RowRejected as rejection:
+                if len(answers) == 1:
+                    raise
+                raise RowRejected(rejection.reason, f"on the {side} side, {rejection.detail}") from None
+        openings = [_Opening.of(text, first_turn) for text in texts]
+        if len(openings) == 2 and openings[0].context != openings[1].context:
+            raise RowRejected("different_prompts", "the template writes the prompt differently before each answer")
+        if not all(map(_Opening.is_rows_own, openings, answers)):
+            generation_prompt = self._chat.generation_prompt(replace(whole, messages=whole.messages[:first_turn]))
+            if generation_prompt and all(opening.text.startswith(generation_prompt) for opening in openings):
+                for text, opening in zip(texts, openings, strict=True):
+                    _give_to_prompt(text, opening, len(generation_prompt))
+        return texts
+
+
+@dataclass(slots=True)
+class _Opening:
+    """Where the answer begins in a labelled text."""
+
+    text: str
+    run: int  # the answer's first
+    start: int  # in characters
+    context: str  # the text up to the end of the prompt's last message
+
+    @classmethod
+    def of(cls, labelled: LabelledText, first_turn: int) -> "_Opening":
+        text = "".join(labelled.parts)
+        start = context_stop = 0
+        for run, (length, label) in enumerate(zip(labelled.lengths, labelled.labels, strict=True)):
+            kind = label & _KIND_BITS
+            if kind >= SegmentKind.assistant and turn_of(label) >= first_turn:
+                return cls(text, run, start, text[:context_stop])
+            start += length
+            if kind != SegmentKind.markup:
+                context_stop = start
+        raise RowRejected("unplaced", "the template writes nothing of the answer")
+
+    def is_rows_own(self, answer: list[Message]) -> bool:
+        """Tells whether the answer opens with the row's own words, of which no generation prompt has any."""
+        words = answer[0].content[:40].lstrip()
+        return words[:1] not in ("", "<") and self.text.startswith(words, self.start)
+
+
+def _give_to_prompt(labelled: LabelledText, opening: _Opening, stop: int) -> None:
+    """Makes markup of what the generation prompt writes for the model, such as an empty think block."""
+    given = stop - opening.start
+    if given <= 0:
+        return
+    run, lengths = opening.run, labelled.lengths
+    stops = [max(own - given, 0) for own in accumulate(lengths[run:])]
+    labelled.lengths = [*lengths[:run], given, *np.diff(stops, prepend=0).tolist()]
+    markup = pack_label(turn_of(labelled.labels[run]), SegmentKind.markup)
+    labelled.labels = [*labelled.labels[:run], markup, *labelled.labels[run:]]
+
+
+def _answer_bounds(segments: Ragged, first_turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the token at which each conversation's answer starts, and that after its last end token; or 0 and 0."""
+    owners, stops = owners_of(segments.lengths), stops_of(segments)  # [segments]
+    own = np.flatnonzero(in_answer(segments.values) & (segments.values["turn"] >= first_turns[owners]))
+    with_answer, first, counts = np.unique(owners[own], return_index=True, return_counts=True)
+    bounds = np.zeros((2, len(segments)), np.int64)
+    bounds[0, with_answer] = stops[own[first]] - segments.values["length"][own[first]]
+    bounds[1, with_answer] = stops[own[first + counts - 1]]
+    return bounds[0], bounds[1]
+
+
+def _prompt_length(sides: list[np.ndarray], start: int) -> int:
+    """Returns how many tokens the sides share before the earlier of their answers starts."""
+    if not all(map(len, sides)):
+        raise RowRejected("empty_answer", "an answer gives no tokens")
+    if len(sides) == 2:
+        chosen, rejected = sides
+        if len(chosen) == len(rejected) and np.array_equal(chosen, rejected):
+            raise RowRejected("identical_pair", "the two answers give the same tokens")
+        if chosen[:start].tobytes() != rejected[:start].tobytes():  # an answer's first letters merged with the prompt
+            start = int(np.argmax(chosen[:start] != rejected[:start]))
+    if not start:
+        raise RowRejected("no_prompt", "no token comes before the answer")
+    return start
+
+
+def _joined(
+    ids: Ragged, segments: Ragged, kept: np.ndarray, prompt_lengths: list[int], stops: np.ndarray
+) -> tuple[Ragged, Ragged, np.ndarray]:
+    """Joins each kept row's prompt and answers, and returns their ids, segments and lengths.
+
+    `ids` and `segments` are [rows * answers], and `stops` is [kept, answers]. The prompt is taken from the first side.
+    """
+    answers = stops.shape[1]
+    cuts = np.array(prompt_lengths, np.int64)[:, None]
+    # All of these are [kept, 1 + answers].
+    sources = kept[:, None] * answers + np.array([0, *range(answers)])
+    part_starts = np.hstack([np.zeros_like(cuts), np.repeat(cuts, answers, 1)])
+    part_stops = np.hstack([cuts, stops])
+
+    row_starts = ids.offsets[sources]
+    spans = zip((row_starts + part_starts).ravel().tolist(), (row_starts + part_stops).ravel().tolist(), strict=True)
+    values = Ragged.from_rows([ids.values[start:stop] for start, stop in spans], np.uint32).values
+    parts = _windows(segments.take(sources.ravel()), part_starts.ravel(), part_stops.ravel())
+    parts.values["trained"] = np.repeat(part_starts.ravel() > 0, parts.lengths)
+    lengths = part_stops - part_starts
+    return Ragged(values, offsets_of(lengths.sum(1))), Ragged(parts.values, parts.offsets[:: answers + 1]), lengths
+
+
+def _windows(rows: Ragged, starts: np.ndarray, stops: np.ndarray) -> Ragged:
+    """Returns the segments of tokens `starts[i]` to `stops[i]` of each row."""
+    own_stops = stops_of(rows)
+    own_starts = np.maximum(own_stops - rows.values["length"], np.repeat(starts, rows.lengths))
+    lengths = np.minimum(own_stops, np.repeat(stops, rows.lengths)) - own_starts
+    kept = np.flatnonzero(lengths > 0)
+    segments = rows.values.take(kept)
+    segments["length"] = lengths[kept]
+    return Ragged(segments, np.searchsorted(kept, rows.offsets))

@@ -1,0 +1,94 @@
+"""What pairs, votes and prompts have in common: a prompt that is all context, and any answers apart from it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
+from sft_assets.chat.batch_encoder import is_blank
+from sft_assets.core.encoded_rows import EncodedRows
+from sft_assets.core.notes import Finding
+from sft_assets.kinds.base import RowEncoder, RowKind
+from sft_assets.kinds.chat import Chat, TemplateEncoder
+from sft_assets.kinds.idle_keys import idle_keys
+from sft_assets.recipe.source import SourceSpec, TextOptions
+from sft_assets.rows.answered import answered
+from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.edits import FindEdits, edit_conversation
+from sft_assets.rows.identity import prompt_hash
+from sft_assets.rows.rules.base import Outcome, Rule
+from sft_assets.rows.texts import RoleText, conversation_texts
+from sft_assets.sources.raw import Shape
+from sft_assets.tokenizer.frozen import TokenizerInfo
+from sft_assets.tokenizer.text_encoder import TextEncoder
+
+_RULES_OF_PROMPTS = ("system", "tools_format")
+
+
+class Prompted(RowKind):
+    has_prompts = True
+    rule_keys = Chat.rule_keys
+    roles = Chat.roles
+
+    @abstractmethod
+    def asked(self, content: Any) -> Asked:
+        """Returns a content's prompt and its answers."""
+
+    @abstractmethod
+    def with_parts(self, content: Any, prompt: Conversation, answers: Sequence[list[Message]]) -> Any:
+        """Returns a content with another prompt and other answers."""
+
+    @abstractmethod
+    def encode(self, encoder: AnswerEncoder, contents: Sequence[Any]) -> EncodedRows: ...
+
+    def texts(self, content: Any) -> list[RoleText]:
+        prompt, answers = self.asked(content)
+        return conversation_texts(answered(prompt, [message for answer in answers for message in answer]))
+
+    def edit_texts(self, content: Any, edit: FindEdits) -> Any:
+        prompt, answers = self.asked(content)
+        edited = [edit_conversation(Conversation(answer), edit).messages for answer in answers]
+        return self.with_parts(content, edit_conversation(prompt, edit), edited)
+
+    def has_something_to_train(self, content: Any) -> bool:
+        _, answers = self.asked(content)
+        are_alike = len(answers) == 2 and answers[0] == answers[1]
+        return not are_alike and not any(all(map(is_blank, answer)) for answer in answers)
+
+    def content_rules(self, spec: SourceSpec) -> list[Rule]:
+        rules = super().content_rules(spec)
+        return [_OnPrompt(rule, self) if rule.names[0] in _RULES_OF_PROMPTS else rule for rule in rules]
+
+    def prompt_hash(self, content: Any) -> int:
+        return prompt_hash(self.asked(content)[0])
+
+    def token_inputs(self, tokenizer: TokenizerInfo) -> dict[str, str]:
+        return super().token_inputs(tokenizer) | {"the chat template": tokenizer.template_fingerprint}
+
+    def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
+        options = spec.chat_options
+        encoder = AnswerEncoder(text_encoder, options)
+        return TemplateEncoder(lambda contents: self.encode(encoder, contents), text_encoder, options)
+
+
+class _OnPrompt(Rule):
+    """A rule of conversations that acts on a prompt, and so on all of its answers alike."""
+
+    def __init__(self, rule: Rule, kind: Prompted) -> None:
+        self.names = rule.names
+        self._rule, self._kind = rule, kind
+
+    def apply(self, value: Any) -> Outcome | None:
+        prompt, answers = self._kind.asked(value)
+        outcome = self._rule.apply(answered(prompt, [Message("assistant")]))  # it checks that an answer has a prompt
+        if outcome is None:
+            return None
+        messages = [replace(message, trainable=False) for message in outcome.value.messages[:-1]]
+        return replace(outcome, value=self._kind.with_parts(value, replace(outcome.value, messages=messages), answers))
+
+
+def keys_without_effect(spec: SourceSpec, keys: Sequence[str], kind: str) -> tuple[Finding, ...]:
+    """Returns a finding for each key of text that the source sets, and for each of these."""
+    return idle_keys(spec, [*TextOptions.model_fields, *keys], f"on {kind}")

@@ -1,0 +1,242 @@
+"""Rows to pairs, votes and prompts: what each says, with the prompt apart from its answers."""
+
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from sft_assets.core.errors import RowRejected
+from sft_assets.core.notes import Note
+from sft_assets.recipe.source import ChatOptions
+from sft_assets.rows import dialects
+from sft_assets.rows.answered import Pair, Vote
+from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.dialects.accounting import with_unused, with_unused_columns
+from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.dialects.label import read_vote
+from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
+from sft_assets.rows.dialects.pair_sides import Sides, doubts_about_prompt, is_question, read_sides, side_columns
+from sft_assets.rows.dialects.prompt_columns import joins_bare, read_prompt_columns, with_input_unwrapped
+from sft_assets.rows.doubts import doubts_about
+
+ANSWER_UNUSED = Note(
+    "answer_unused",
+    "the last {subject} is no part of the prompt, and is not used",
+    "ignore_fields",
+    "If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "answer",
+)
+FLAGS_UNHEEDED = Note(
+    "flags_unheeded",
+    "an answer's {subject} keep some of it out of the loss, but here an answer counts as a whole",
+    "ignore_fields",
+    "No key heeds them. If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "flags",
+)
+EQUAL_SCORES = Note(
+    "equal_scores",
+    "{subject} equals the other side's score, and the pair is kept",
+    "ignore_fields",
+    "A `where` that compares the two leaves such pairs out. To keep them, set `ignore_fields: [{subject}]`.",
+)
+_SCORE_COLUMNS = (
+    ("score_chosen", "score_rejected"),
+    ("chosen_score", "rejected_score"),
+    ("chosen_rating", "rejected_rating"),
+)
+# Those that may be read into a conversation without being named.
+_CONTEXT_COLUMNS = frozenset({"system", "system_prompt", *HISTORY_COLUMNS})
+
+
+def to_pair(stored: Any, options: ChatOptions) -> Pair:
+    """Reads a pair of any shape. Its answers may be alike, which is for the encoder to tell."""
+    row = with_input_unwrapped(dialects.text_row(stored, options))
+    sides = read_sides(row, options)
+    chosen, rejected = (_conversation(sides, side, row, options) for side in (sides.chosen, sides.rejected))
+    start = _start_of_answers(chosen.messages, rejected.messages, sides)
+    if (chosen.tools, chosen.template_args) != (rejected.tools, rejected.template_args):
+        raise RowRejected("different_prompts", "the two sides have different tools or template arguments")
+
+    notes = (*chosen.notes, *rejected.notes, *_doubts_about_scores(row))
+    both = replace(chosen, messages=chosen.messages + rejected.messages[start:], notes=notes)
+    if rejected.set_aside:
+        both = replace(both, set_aside=chosen.set_aside + rejected.set_aside)
+    both = _accounted(both, row, sides.columns, options)
+    prompt, (better, worse) = _apart(both, start, chosen.messages[start:], rejected.messages[start:])
+    return Pair(prompt, better, worse)
+
+
+def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
+    """Reads a pair's chosen side as chat, and any other row as it is. A prompt that is stored apart is only context."""
+    row = with_input_unwrapped(dialects.text_row(stored, options))
+    columns = side_columns(row)
+    if columns is None or not any(isinstance(row[column], str | list | dict) for column in columns[:2]):
+        return dialects.to_conversation(stored, options)
+    sides = read_sides(row, options)
+    conversation = _conversation(sides._replace(prompt=_as_context(sides.prompt)), sides.chosen, row, options)
+    dialects.require_prompt(conversation.messages)
+    read = [column for column in sides.columns if column not in ("rejected", "non_preferred_output")]
+    return _accounted(conversation, row, read, options)
+
+
+def to_vote(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Vote:
+    """Reads a conversation of any dialect, and the label of its last answer. `as_chat` is from `unlabelled`."""
+    row, label = read_vote(dialects.text_row(stored, options), options)
+    conversation = dialects.to_conversation(row, as_chat)
+    _require_answer(conversation.messages, "the conversation")
+    start = _start_of_last_answer(conversation.messages)
+    prompt, (completion,) = _apart(conversation, start, conversation.messages[start:])
+    return Vote(prompt, completion, label)
+
+
+def to_prompt(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
+    """Reads a prompt, or a conversation less its last answer. `as_chat` is from `unlabelled`."""
+    row = with_input_unwrapped(dialects.text_row({"prompt": stored} if isinstance(stored, str) else stored, options))
+    conversation = _read_asking(row, options, as_chat)
+    messages = conversation.messages
+    start = len(messages)
+    if messages and messages[-1].role == "assistant":
+        start = _start_of_last_answer(messages)
+        conversation = replace(conversation, notes=(*conversation.notes, ANSWER_UNUSED))
+    prompt, _ = _apart(conversation, start)
+    return prompt
+
+
+def unlabelled(options: ChatOptions) -> ChatOptions:
+    """Returns the options under which chat's dialects read a row for these kinds: whatever its label, as turns."""
+    return options.model_copy(update={"label": None, "as_chat": not joins_bare(options)})
+
+
+def _read_asking(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
+    """Returns a row's conversation, which need have no answer."""
+    dialect = None if options.prompt else dialects.detect_dialect(row, as_chat)
+    if dialect not in (None, "messages"):
+        return dialects.to_conversation(row, as_chat)
+    if dialect and not options.column:
+        options = options.model_copy(update={"column": find_column(row, options)})
+    if prompt := read_prompt_columns(row, options):
+        sides = Sides(prompt.messages, [], [], prompt.columns, prompt.is_text)
+    elif side_columns(row) and not options.prompt:
+        sides = read_sides(row, options, must_choose=False)
+    elif options.prompt and options.prompt.lower() in row:
+        raise RowRejected("empty", f"`{options.prompt}` is empty")
+    else:
+        raise RowRejected("unknown_shape", f"found no prompt in the columns {', '.join(row) or '(none)'}")
+    return _accounted(_conversation(sides, sides.chosen, row, options), row, sides.columns, options)
+
+
+def _conversation(sides: Sides, side: list[Message], row: Row, options: ChatOptions) -> Conversation:
+    """Returns one side after its prompt, with the system prompt and the tools that the row has beside them."""
+    conversation = with_context(sides.prompt + side, row)
+    if sides.is_text and joins_bare(options):
+        if len(conversation.messages) > 1 + len(side) or conversation.tools:
+            detail = "a system prompt, a history or tools need a template: remove `as_chat: false`"
+            raise RowRejected("dropped_message", detail)
+        return replace(conversation, templated=False)
+    return conversation
+
+
+def _accounted(conversation: Conversation, row: Row, read: Collection[str], options: ChatOptions) -> Conversation:
+    """Returns the conversation with what is doubtful about it, and with all of the row that it doesn't hold."""
+    if notes := doubts_about(conversation) + doubts_about_prompt(row, list(read), conversation.messages, options):
+        conversation = replace(conversation, notes=conversation.notes + notes)
+    rest = {name: value for name, value in row.items() if name not in read or not _says_only_text(value)}
+    if not rest:
+        return conversation
+    has_more = conversation.tools or conversation.template_args or not _CONTEXT_COLUMNS.isdisjoint(rest)
+    if has_more or not rest.keys().isdisjoint(read):
+        return with_unused(conversation, rest, dialects.message_bookkeeping(options), options)
+    return with_unused_columns(conversation, rest)
+
+
+def _says_only_text(value: Any) -> bool:
+    """Tells whether a column is a text, or messages that are each a role and a text. Those leave nothing unread."""
+    if isinstance(value, list):
+        return all(map(_is_plain_turn, value))
+    if isinstance(value, dict):
+        return _is_plain_turn(value)
+    return not (isinstance(value, str) and value.lstrip()[:1] in ("[", "{"))
+
+
+def _is_plain_turn(entry: Any) -> bool:
+    if type(entry) is not dict or len(entry) != 2:
+        return False
+    return ("role" in entry and type(entry.get("content")) is str) or (
+        "from" in entry and type(entry.get("value")) is str
+    )
+
+
+def _doubts_about_scores(row: Row) -> tuple[Note, ...]:
+    for better, worse in _SCORE_COLUMNS:
+        if row.get(better) not in (None, "") and row[better] == row.get(worse):
+            return (EQUAL_SCORES.about(better),)
+    return ()
+
+
+def _start_of_answers(chosen: list[Message], rejected: list[Message], sides: Sides) -> int:
+    """Returns how many messages of two conversations are their prompt.
+
+    That is all up to the last question. Of whole conversations it is also the calls and results that both go on with.
+    """
+    _require_answer(chosen, "the chosen side")
+    _require_answer(rejected, "the rejected side")
+    shared = 0
+    for one, other in zip(chosen, rejected, strict=False):
+        if one is not other and one != other and _meaning(one) != _meaning(other):
+            break
+        shared += 1
+    latest = min(shared, len(chosen) - 1, len(rejected) - 1)
+    if sides.prompt:
+        has_system_column = chosen[0].role == "system" and sides.prompt[0].role != "system"
+        given = len(with_context(sides.prompt, {}).messages) + has_system_column
+        if given <= latest and chosen[given].role == rejected[given].role == "assistant":
+            return given
+    for start in range(latest, -1, -1):
+        follows_context = start == 0 or chosen[start - 1].role != "assistant"
+        if follows_context and chosen[start].role == rejected[start].role == "assistant":
+            if not any(map(is_question, chosen[start:] + rejected[start:])):
+                return start
+            break
+    raise RowRejected("different_prompts", f"the two sides differ at message {shared + 1}, before their last answers")
+
+
+def _meaning(message: Message) -> Message:
+    """Returns a message without what may differ between two copies of it, such as a time or a flag."""
+    name = message.extra and message.extra.get("name")
+    return replace(message, trainable=True, untrained=(), role_name="", extra={"name": name or None})
+
+
+def _start_of_last_answer(messages: list[Message]) -> int:
+    """Returns where a conversation's completion starts, if its prompt is stored apart, or else its last answer."""
+    asked = max((turn for turn, message in enumerate(messages) if is_question(message)), default=0)
+    if not messages[asked].trainable:
+        for turn in range(asked + 1, len(messages)):
+            if messages[turn].trainable and messages[turn].role == "assistant":
+                return turn
+    start = len(messages) - 1
+    while start and messages[start - 1].role == "assistant" and messages[start - 1].trainable:
+        start -= 1
+    return start
+
+
+def _require_answer(messages: list[Message], what: str) -> None:
+    if not messages or messages[-1].role != "assistant":
+        raise RowRejected("no_answer", f"{what} doesn't end with an answer")
+
+
+def _apart(conversation: Conversation, start: int, *answers: list[Message]) -> tuple[Conversation, list[list[Message]]]:
+    """Returns the first `start` messages as a prompt, which is all context, and the answers with nothing masked."""
+    messages = conversation.messages[:start]
+    if not any(message.role != "assistant" and (message.content.strip() or answers) for message in messages):
+        raise RowRejected("no_prompt", "the row asks nothing")
+    notes, whole = conversation.notes, list(answers)
+    for index, answer in enumerate(answers):
+        masked = [message for message in answer if message.untrained or not message.trainable]
+        if masked:
+            whole[index] = [replace(message, trainable=True, untrained=()) for message in answer]
+            notes += (FLAGS_UNHEEDED,) * any(message.role == "assistant" for message in masked)
+    return replace(conversation, messages=_as_context(messages), notes=notes), whole
+
+
+def _as_context(messages: list[Message]) -> list[Message]:
+    return [replace(message, trainable=False, untrained=()) for message in messages]
