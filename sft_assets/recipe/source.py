@@ -1,10 +1,12 @@
 """An entry of the recipe's `sources`."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from sft_assets.core.column_names import plain_name
 from sft_assets.core.notes import Finding, Note
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.section import Section, Strings, check_encoding
@@ -144,10 +146,12 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         spec = self.with_templates_as_columns()
         return ChatOptions(**spec.model_dump(include=set(ChatOptions.model_fields), exclude_unset=True))
 
-    @property
-    def reads_other_columns(self) -> bool:
-        """Whether a key needs more of a row than the column that is trained on."""
-        return any((self.transform, self.where, self.prompt_template, self.completion_template, self.keep_columns))
+    def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
+        """Returns the plain names of the column that is trained on and of any that a key may need; None for all."""
+        if column is None or self.transform:
+            return None
+        code = " ".join(filter(None, [self.where, self.prompt_template, self.completion_template]))
+        return tuple(sorted(set(map(plain_name, [column, *self.keep_columns, *re.findall(r"\w+", code)]))))
 
     @property
     def reading(self) -> dict[str, Any]:

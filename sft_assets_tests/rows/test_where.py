@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from sft_assets.core.errors import UserError
+from sft_assets.sources.readers import read_units
+from sft_assets.stages.pin import pin
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.rules import counts, error_of, reader, ruled, turns
 from sft_assets_tests.support.workspace import lines, parquet
@@ -49,6 +51,7 @@ def as_arrow(rows):
         ("score >= 5", "one"),
         ("score < 5", "two"),
         ("score == 4", "two"),
+        ("score | int < 5", "two"),
         ("score != 4", "one three"),
         ("3 < score < 5", "two"),
         ("score in [4, 5]", "two"),
@@ -74,6 +77,13 @@ def as_arrow(rows):
 def test_where_gives_one_answer_for_values_and_for_a_csvs_text(where, kept, form):
     fates = [ruled(form(row), "text", where=where) for row in ROWS]
     assert fates == [[row["text"]] if row["text"] in kept else "filtered" for row in ROWS]
+
+
+def test_parquet_is_read_only_for_the_columns_that_are_named(space):
+    space.source("s", parquet(ROWS), "s.parquet", where="task_name == 'MR'", keep_columns="OK")
+    source = pin(space.selection().partitions["s"], space.store)
+    (unit,) = read_units(source.raw.listing.files[0], source.spec, source.raw.shape.column)
+    assert next(unit.rows()) == {"text": "one", "Task name": "MR", "ok": True}
 
 
 def test_a_date_is_compared_as_it_is_written():
@@ -102,6 +112,7 @@ def test_where_reads_other_columns_than_the_text_from_any_file(space, file, writ
         ({"where": "true or meta.itmes"}, "`meta.itmes`, which `where` names. Did you mean `items`?"),
         ({"where": "scroe is defined and scroe > 1"}, "`scroe`"),
         ({"where": "text.startwith('a')"}, "a str has no method `startwith`"),
+        ({"prompt_template": "{{ text }}", "completion": "txet"}, "`completion` names. Did you mean `text`?"),
         ({"where": "task == 'MR'"}, "Did you mean `task_name`?"),
         ({"where": "task_name == MR"}, "the column `MR`"),
         ({"text_template": "{{ txt }}"}, "`txt`, which `text_template` names. Did you mean `text`?"),
@@ -188,6 +199,11 @@ def test_a_template_writes_no_missing_value_and_no_column_twice():
     row = {"system": "Judge.", "meta": {"q": "Tea?"}, "label": False}
     assert turns(row, **keys) == [("user", "Judge. Tea?"), ("assistant", "False")]
     assert ruled(row | {"meta": {"q": None}}, **keys) == "template_error"
+
+
+def test_a_template_that_fails_as_it_is_compiled_is_refused():
+    with pytest.raises(UserError, match="text_template: 'str object' has no attribute 'x'"):
+        reader("text", text_template='{{ "s" | attr("x") ~ "s" < 2.5[[1, a]] ~ a[1:] }}')
 
 
 def test_a_text_template_may_have_a_default_for_a_column_that_no_row_has(space):
