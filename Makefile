@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test lint bench docs
+.PHONY: run test lint fuzz bench docs
 
 run: $(VENV)/.run  ## Build the example in demo/
 	@test -f demo/recipe.yaml || $(BIN)/sft-assets init demo
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+fuzz: $(VENV)/.dev  ## A long fuzz of the parsers. Takes options as ARGS="..."; see sft_assets_tests/fuzz/run.py
+	$(BIN)/python -m sft_assets_tests.fuzz.run $(ARGS)
 
 bench: $(VENV)/.dev  ## Takes options as ARGS="..."; see benchmarks/run.py --help
 	$(BIN)/pip install -q -e '.[bench]'

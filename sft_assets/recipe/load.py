@@ -79,10 +79,20 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if not isinstance(data, dict):
         raise UserError(f"{path}: a recipe is a mapping with the keys `tokenizer`, `sources` and `datasets`.")
     try:
-        return Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(path.absolute().parent)
+        loaded = Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(path.absolute().parent)
     except ValidationError as error:
         fail_without_secrets(explain(error, str(path)))
     except RuntimeError:  # from `expanduser`
         raise UserError(f"{path}: a path starts with `~`, but there is no such home folder. Write it out.") from None
     except (OSError, ValueError) as error:
         fail_without_secrets(f"{path}: a path can't be used: {error!s:.200}")
+    _refuse_nul_in_paths(loaded, path)
+    return loaded
+
+
+def _refuse_nul_in_paths(recipe: Recipe, path: Path) -> None:
+    specs = (*recipe.sources.values(), *recipe.benchmarks.values())
+    paths = [recipe.root, recipe.tokenizer.name, recipe.tokenizer.chat_template]
+    paths += [getattr(spec, key, None) or "" for spec in specs for key in ("path", "transform")]
+    if any("\0" in own for own in paths):
+        raise UserError(f"{path}: a path has a NUL, which YAML makes of `\\0`. Write it with `/`, in single quotes.")

@@ -80,10 +80,35 @@ def _glob(place: str, base: Path) -> list[Path]:
         names = sorted(entry.name for entry in base.iterdir()) if base.is_dir() else []
         hint = suggest(pattern.parts[0], names) if names else ""
         raise UserError(f"{place} doesn't exist. {hint}".strip())
-    matches = glob.glob(str(pattern), root_dir=base, recursive=True)  # noqa: PTH207
+    matches = list(_matches(base, pattern.parts))
     if not matches:
         raise UserError(f"{place} matches no file.")
-    return [base / name for name in matches]
+    return matches
+
+
+def _matches(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """Yields what a glob's parts match. Python's own `**` would follow a link that leads back, again and again."""
+    if not parts:
+        yield folder
+    elif not folder.is_dir():
+        return
+    elif parts[0] != "**":
+        for name in glob.glob(parts[0], root_dir=folder):  # noqa: PTH207
+            yield from _matches(folder / name, parts[1:])
+    elif len(parts) == 1:
+        yield folder
+    else:
+        for inner in _folders_under(folder, set()):
+            yield from _matches(inner, parts[1:])
+
+
+def _folders_under(folder: Path, ancestors: set[Path]) -> Iterator[Path]:
+    """Yields a folder, and those under it that are not hidden. It follows links, except back to one of `ancestors`."""
+    real = folder.resolve()
+    if real not in ancestors:
+        yield folder
+        for name in glob.glob("*/", root_dir=folder):  # noqa: PTH207
+            yield from _folders_under(folder / name, ancestors | {real})
 
 
 def _find_split(partition: Partition, exclude: set[Path]) -> tuple[Path, Choice]:

@@ -68,6 +68,14 @@ def test_tokenized_rows_pass_through(process):
     }
 
 
+@pytest.mark.parametrize("value", [{}, [{"a": {}}]], ids=str)
+def test_a_column_of_empty_objects_is_named(process, value):
+    with pytest.raises(UserError, match="`m` holds an object that is empty in every row"):
+        process(rows=[{"input_ids": [1], "labels": [1], "m": value}])
+    handler = ("remove_columns", {"remove_columns": ["m"]})
+    assert process(rows=[{"n": 1, "m": value}], config={"datasets": [dataset(handler)]}) == {"n": [1]}
+
+
 def test_the_text_routes_keep_text_that_is_not_ascii(process):
     assert process("--dataset_text_field", "input", "--packing", "True")["input"] == ["a b</s>", "d</s>", "a</s>"]
     formatted = process("--data_formatter_template", r"问: {{input}}\n答: {{output}}", "--response_template", "答:")

@@ -1,6 +1,7 @@
 """Turn a conversation into the variables that a template reads, in the notation that it knows."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,15 +48,34 @@ def to_variables(conversation: Conversation, notation: Notation, hook: TextHook 
         for key, value in arguments.items():
             if key not in _RESERVED_VARIABLES and value is not None:
                 variables[key] = _template_argument(key, value, hook)
-    for message in conversation.messages:
-        if message.functions and not notation.reads_functions:
-            tools = tools + [tool for tool in read_tools(message.functions) if tool not in tools]
+    if not notation.reads_functions:
+        tools = _with_listed_functions(tools, conversation.messages)
     if tools and notation.reads_functions and not notation.reads_tools:
         listed = hook.text(json.dumps(tools, ensure_ascii=False), 0, SegmentKind.markup, "tools")
         messages[0]["functions"] = messages[0].get("functions", "") + listed
     elif tools:
         variables["tools"] = [_tool(tool, notation, hook) for tool in tools]
     return variables
+
+
+def _with_listed_functions(tools: list[dict[str, Any]], messages: list[Message]) -> list[dict[str, Any]]:
+    """Returns the tools, and after them those that each message lists for the first time."""
+    listings = [message.functions for message in messages if message.functions]
+    if not listings:
+        return tools
+    tools = list(tools)
+    known: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)  # by name, so that few are compared
+    for tool in tools:
+        known[_name_of(tool)].append(tool)
+    for listing in listings:
+        for tool in [own for own in read_tools(listing) if own not in known[_name_of(own)]]:
+            known[_name_of(tool)].append(tool)
+            tools.append(tool)
+    return tools
+
+
+def _name_of(tool: dict[str, Any]) -> str:
+    return str((tool["function"] if isinstance(tool.get("function"), dict) else tool).get("name"))
 
 
 def switches_of(arguments: dict[str, Any]) -> dict[str, Any]:
