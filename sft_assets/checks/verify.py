@@ -136,6 +136,7 @@ def _batches(dataset: Dataset, chunked: bool) -> Iterator[tuple[int, Batch]]:
         stop = min(start + step, len(dataset))
         batch = dataset._reader.read(start, stop)
         if dataset._index and dataset.format == "freqsft" and not chunked:  # only the index has its pack boundaries
+            dataset._index.check(start, batch.ids.lengths.tolist())
             pieces = dataset._index.pieces_of(start, stop)
             batch = Batch(batch.ids, batch.mask, Ragged(pieces.values["length"], pieces.offsets))
         yield start, batch

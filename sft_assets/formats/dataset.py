@@ -85,6 +85,7 @@ class Dataset:
         batch = self._read(index)
         if self._index is None:
             return Example(batch.ids.values, batch.full_mask)
+        self._index.check(index, [len(batch.ids.values)])
         segments = describe(self._index.segments_of(index, index + 1).values)
         return Example(batch.ids.values, batch.full_mask, segments, self._index.origins(index))
 

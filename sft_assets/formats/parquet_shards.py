@@ -49,13 +49,16 @@ class ShardFolder:
             try:
                 self._stamps[path] = _stamp(path)
                 metadata = pq.read_metadata(path)
-            except (pa.ArrowException, OSError) as error:
+            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
                 raise_if_mishap(error, path)
                 raise Damaged(f"{path} can't be read as Parquet: {error}") from None
             self._groups += [(path, metadata, group) for group in range(metadata.num_row_groups)]
         if not self._groups:
             raise Damaged(f"{folder} has no Parquet shards.")
-        self._starts = offsets_of([metadata.row_group(group).num_rows for _, metadata, group in self._groups])
+        rows = [metadata.row_group(group).num_rows for _, metadata, group in self._groups]
+        if min(rows) < 0 or sum(rows) >= 2**63:
+            raise Damaged(f"{folder} has a shard whose footer gives an impossible number of rows.")
+        self._starts = offsets_of(rows)
         self._cached_group = lru_cache(4)(self._read_group)
 
     def __len__(self) -> int:
@@ -63,7 +66,10 @@ class ShardFolder:
 
     def read(self, start: int, stop: int) -> dict[str, pa.Array]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
-        groups = pa.concat_tables(map(self._cached_group, range(first, last + 1)))
+        tables = list(map(self._cached_group, range(first, last + 1)))
+        if any(table.schema != tables[0].schema for table in tables):
+            raise Damaged(f"{self._groups[last][0]} and the shards before it don't all have the same columns.")
+        groups = pa.concat_tables(tables)
         table = groups.slice(start - self._starts[first], stop - start)
         return {name: table[name].combine_chunks() for name in table.column_names}
 
@@ -71,8 +77,11 @@ class ShardFolder:
         path, metadata, group = self._groups[number]
         try:
             with pq.ParquetFile(path, metadata=metadata) as file:
-                return file.read_row_group(group, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+                table = file.read_row_group(group, use_threads=False)
+            if len(table) != metadata.row_group(group).num_rows or len(set(table.column_names)) < table.num_columns:
+                raise Damaged(f"{path} has other rows than its footer says, or two columns of one name.")
+            return table
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise_if_mishap(error, path)
             raise Damaged(f"{path} can't be read as Parquet: {error}") from None
         finally:
