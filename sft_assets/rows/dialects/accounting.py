@@ -113,6 +113,7 @@ class _Said:
             self.texts.update(item for item in conversation.set_aside if isinstance(item, str))
         self._template_args = conversation.template_args
         self._messages = conversation.messages
+        self._last_found = 0
         self._objects = {id(own): own for own in (*self._data, *conversation.set_aside) if isinstance(own, _CONTAINERS)}
         self._outlines = set(map(_outline, self._objects.values()))
 
@@ -128,7 +129,17 @@ class _Said:
     @cached_property
     def _everything(self) -> str:
         data = json.dumps([self._data, self._template_args], ensure_ascii=False, default=str)
-        return "\n".join(["", *self.texts, data])
+        contents = dict.fromkeys(text for own in self._messages for text in (own.reasoning, own.content))
+        return "\n".join(["", *contents, *(self.texts - contents.keys()), data])
+
+    def _contains(self, text: str) -> bool:
+        """Tells whether a text is in `_everything`. Pieces come in order, so it looks on from the last one first."""
+        found = self._everything.find(text, self._last_found)
+        if found < 0:
+            found = self._everything.find(text, 0, self._last_found + len(text))
+        if found >= 0:
+            self._last_found = found
+        return found >= 0
 
     def has_object(self, value: dict[Any, Any] | list[Any]) -> bool:
         """Tells whether this is a tool, a call's arguments or the like, which a template is handed whole."""
@@ -140,10 +151,10 @@ class _Said:
         """Tells whether a value is part of a longer text, or of data that was written as JSON."""
         everything, text = self._everything, str(value).strip()
         is_sure = key in _TEXT_KEYS or len(text) >= _DISTINCTIVE_LENGTH
-        if (text if is_sure else f"\n{text}\n") in everything:
+        if self._contains(text if is_sure else f"\n{text}\n"):
             return True
         as_json = json.dumps(value, ensure_ascii=False, default=str)
-        return (is_sure or f'"{key}"' in everything) and as_json in everything
+        return (is_sure or f'"{key}"' in everything) and self._contains(as_json)
 
 
 @dataclass
