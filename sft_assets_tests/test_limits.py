@@ -11,7 +11,7 @@ from typing import get_args
 
 import pytest
 
-from sft_assets import build
+from sft_assets import build, open_dataset
 from sft_assets.core.errors import UserError
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.workspace import lines
@@ -181,3 +181,17 @@ def test_links_that_lead_back_neither_hang_nor_repeat_a_file(text_space, path):
         (folder / name).symlink_to(folder if name == "again" else "..")
     text_space.recipe["sources"] = {"s": {"path": path}}
     assert len(text_space.build().ids()) == 1
+
+
+@pytest.mark.parametrize("name", ["x.idx", "x.parquet"])
+def test_a_pipe_among_another_tools_files_is_refused(tmp_path, name):
+    os.mkfifo(tmp_path / name)
+    with pytest.raises(UserError, match=f"{name} is a named pipe"):
+        open_dataset(tmp_path)
+
+
+def test_a_pipe_is_no_transform(text_space):
+    os.mkfifo(text_space.folder / "hooks.py")
+    text_space.source("s", TEXTS, transform="hooks.py:clean")
+    with pytest.raises(UserError, match=r"hooks\.py is a named pipe"):
+        text_space.build()

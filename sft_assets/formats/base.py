@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from sft_assets.core.batch import Batch, cut_by_tokens
 from sft_assets.core.errors import Damaged
+from sft_assets.core.paths import stat_of_file
 from sft_assets.core.rules import Rules
 from sft_assets.published.example_index import ExampleIndex
 
@@ -127,7 +128,7 @@ def write_at(path: Path, offset: int, array: np.ndarray) -> None:
 
 def size_of(path: Path) -> int:
     try:
-        return path.stat().st_size
+        return stat_of_file(path).st_size
     except FileNotFoundError:
         raise Damaged(f"{path} is missing.") from None
 

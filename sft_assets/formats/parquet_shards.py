@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.mishaps import raise_if_mishap
+from sft_assets.core.paths import stat_of_file
 from sft_assets.core.ragged import offsets_of
 from sft_assets.published.build import replaced
 
@@ -92,7 +93,7 @@ class ShardFolder:
 def _stamp(path: Path) -> _Stamp:
     """Returns what tells a file from another that takes its name."""
     try:
-        stat = path.stat()
+        stat = stat_of_file(path)
     except FileNotFoundError:
         return None
     return stat.st_ino, stat.st_size, stat.st_mtime_ns

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
+import cloudpickle
 import msgspec
 import numpy as np
 
@@ -49,7 +50,7 @@ class Steps:
         # A job may name a million shards, so each worker reads it once. NFS can't have cached a new name as missing.
         self._job_path = job.folder / f"{uuid.uuid4().hex}.job"
         job.folder.mkdir(parents=True, exist_ok=True)
-        self._job_path.write_bytes(pickle.dumps(job))
+        self._job_path.write_bytes(cloudpickle.dumps(job))
 
     def run(
         self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument], first: int = 0

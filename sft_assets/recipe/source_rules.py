@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from sft_assets.core.errors import UserError, suggest
+from sft_assets.core.paths import stat_of_file
 from sft_assets.recipe.section import Section, Strings, not_empty
 
 MATCHED_ROLES = ("system", "user", "assistant", "tool", "reasoning", "text", "any")
@@ -79,6 +80,7 @@ class SourceRules(Section):
             return self._pinned_code
         path = str(self.transform).rpartition(":")[0]
         try:
+            stat_of_file(Path(path))
             return Path(path).read_bytes()
         except OSError as error:
             raise UserError(f"`transform` names {path}, which can't be read: {error.strerror}.") from None

@@ -44,8 +44,14 @@ def view_of(spec: TokenizerSpec) -> AutoTokenizerView:
     """Returns what transformers says of the tokenizer. It is asked once for each state of the files."""
     if spec.name.startswith(("/", ".")) and not Path(spec.name).is_dir():
         raise UserError(f"tokenizer.name: there is no folder {spec.name}.")
+    contents = _folder_fingerprint(spec.name)
     with _ASKING:
-        return _view(spec.name, spec.revision, spec.trust_remote_code, _folder_fingerprint(spec.name))
+        try:
+            return _view(spec.name, spec.revision, spec.trust_remote_code, contents)
+        except UserError as error:
+            if Path(spec.name).is_dir() and not Path(spec.name, "tokenizer.json").exists():
+                raise UserError(f"{error}\nThe folder has no tokenizer.json, which most tokenizers need.") from None
+            raise
 
 
 def ask_ahead(spec: TokenizerSpec) -> None:
