@@ -72,7 +72,7 @@ def test_tokenized_rows_pass_through(process):
 def test_a_column_of_empty_objects_is_named(process, value):
     with pytest.raises(UserError, match="`m` holds an object that is empty in every row"):
         process(rows=[{"input_ids": [1], "labels": [1], "m": value}])
-    handler = ("remove_columns", {"remove_columns": ["m"]})
+    handler = ("remove_columns", {"column_names": ["m"]})
     assert process(rows=[{"n": 1, "m": value}], config={"datasets": [dataset(handler)]}) == {"n": [1]}
 
 

@@ -100,7 +100,7 @@ def common_schema(catalog: Catalog) -> pa.Schema:
         if _has_empty_object(column.type):
             raise UserError(
                 f"The column `{column.name}` holds an object that is empty in every row, which Parquet can't store. "
-                "Remove it from the data, or list it under a handler's `remove_columns`."
+                "Remove it from the data, or with the handler `remove_columns`, under its `column_names`."
             )
     return schema
 
