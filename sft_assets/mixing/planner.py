@@ -48,7 +48,7 @@ def finish_plan(
     for block in blocks:
         written[block.split] += block.tokens_by_source
     settled = accounts.settle(inputs, accounts.count_sources(steps, leftovers), written, leftovers)
-    if not written["train"].any():
+    if not any(block.pieces for block in blocks if block.split == "train"):
         raise NoExamples(f"datasets.{inputs.target.name} has no training examples. {_why_empty(inputs, settled)}")
 
     splits = save_index(steps, blocks, folder)
