@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_assets.core.ragged import positions_in
-from sft_assets.curation.signatures import MINHASHES, Signatures, scramble
+from sft_assets.core.splitmix import splitmix
+from sft_assets.curation.signatures import MINHASHES, Signatures
 
 # A row is paired with so many of its bucket's first rows, and of those just before it.
 _FIRST, _BEFORE = 2, 3
@@ -31,10 +32,10 @@ def band_keys(signatures: Signatures, rows: np.ndarray, threshold: float) -> Ite
     """Yields the uint64 key of these rows' buckets, band by band. The digest is a band, so that copies always meet."""
     yield signatures.digests[rows]
     width, minhashes = band_width(threshold), signatures.minhashes[rows]
-    factors = scramble(np.arange(1, MINHASHES + 1, dtype=np.uint64))
+    factors = splitmix(np.arange(1, MINHASHES + 1, dtype=np.uint64))
     for start in range(0, MINHASHES - width + 1, width):
         band = slice(start, start + width)
-        yield scramble(minhashes[:, band] @ factors[band] + np.uint64(start))
+        yield splitmix(minhashes[:, band] @ factors[band] + np.uint64(start))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.splitmix import splitmix
 from sft_assets.curation.words import rolling_hashes
 
 SHINGLE_WORDS = 5
@@ -22,15 +23,8 @@ _HASH_MASK = np.uint64((1 << _HASH_BITS) - 1)
 BATCH_ROWS = 1 << (64 - _HASH_BITS)
 
 
-def scramble(values: np.ndarray) -> np.ndarray:
-    """Returns splitmix64's finalizer of each uint64."""
-    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
-
-
 # Multiplying by an odd number permutes the 32-bit numbers.
-_PERMUTATIONS = scramble(np.arange(1, MINHASHES + 1, dtype=np.uint64)).astype(np.uint32) | np.uint32(1)
+_PERMUTATIONS = splitmix(np.arange(1, MINHASHES + 1, dtype=np.uint64)).astype(np.uint32) | np.uint32(1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,7 @@ class Signatures:
     def of(cls, words: Ragged) -> "Signatures":
         """Returns the signatures of up to `BATCH_ROWS` rows, each of at least one word."""
         samples = _lowest_distinct(_shingles(words))
-        digests = scramble(np.add.reduceat(samples.values, samples.offsets[:-1]))
+        digests = splitmix(np.add.reduceat(samples.values, samples.offsets[:-1]))
         return cls(samples, digests, _minhashes(samples))
 
     @classmethod
@@ -92,7 +86,7 @@ def _whole_rows(words: Ragged) -> np.ndarray:
     hashes = np.zeros(len(words), np.uint64)
     for position in range(SHINGLE_WORDS - 1):
         rows = np.flatnonzero(words.lengths > position)
-        hashes[rows] = scramble(hashes[rows] + words.values[words.offsets[rows] + position])
+        hashes[rows] = splitmix(hashes[rows] + words.values[words.offsets[rows] + position])
     return hashes
 
 

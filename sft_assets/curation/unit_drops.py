@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sft_assets.core.splitmix import splitmix
 from sft_assets.curation.curated import DROPS
 from sft_assets.curation.row_texts import PART_BITS
 from sft_assets.curation.scans import ScannedUnit, open_scan
-from sft_assets.curation.signatures import scramble
 from sft_assets.curation.unit_list import UnitList
 
 CONTAMINATED, NEAR_DUPLICATE = "contaminated", "near_duplicate"
@@ -116,7 +116,7 @@ def _as_table(found: _Found) -> pa.Table:
 
 def _picks(found: _Found, unit: int) -> list[Pick]:
     """Returns all that `shown` could choose of a unit's drops."""
-    lots = scramble(scramble(found.keys.astype(np.uint64)) + np.uint64(unit))
+    lots = splitmix(splitmix(found.keys.astype(np.uint64)) + np.uint64(unit))
     nearest = np.lexsort((lots, found.scores))[:_NEAREST]
     picks = []
     for drop in np.union1d(nearest, np.argsort(lots)[: _NEAREST + _BY_LOT]).tolist():

@@ -13,6 +13,7 @@ from unicodedata import ucd_3_2_0 as unicode  # the one version of Unicode that 
 import numpy as np
 
 from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
+from sft_assets.core.splitmix import splitmix
 
 # Characters hashed at a time, so that the arrays stay in the processor's cache. A longer word is cut.
 _BLOCK = 1 << 15
@@ -197,13 +198,9 @@ _cached_powers = cache(_powers)
 
 
 def _hash_words(codes: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Returns a polynomial of each word's codes, scrambled by splitmix64's finalizer."""
+    """Returns a polynomial of each word's codes, hashed."""
     powers, inverses = _cached_powers(_BLOCK * _MAX_CODES)
     # A gap adds nothing, so a word's sum runs to the next word. The inverse takes out where the word stands.
     sums = np.zeros(len(codes) + 1, np.uint64)
     np.cumsum(codes * powers[: len(codes)], out=sums[1:])
-    hashes = np.diff(sums.take(starts), append=sums[-1:]) * inverses.take(starts)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        hashes ^= hashes >> np.uint64(shift)
-        hashes *= np.uint64(factor)
-    return hashes ^ (hashes >> np.uint64(31))
+    return splitmix(np.diff(sums.take(starts), append=sums[-1:]) * inverses.take(starts))
