@@ -6,7 +6,7 @@ and the tokenizer's own, whatever either does where the answer begins.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -37,6 +37,7 @@ _EARLIER_REASONING_STRIPPED = Note(
 )
 _SIDES = ("chosen", "rejected")
 _KIND_BITS = 0xFF
+_MOST_HEADERS = 256
 
 
 @dataclass
@@ -49,9 +50,10 @@ class _Labelled:
 
 
 class AnswerEncoder:
-    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
+    def __init__(self, text_encoder: TextEncoder, chat: BatchEncoder) -> None:
         self._text = text_encoder
-        self._chat = BatchEncoder(text_encoder, options)
+        self._chat = chat
+        self._whole_headers: set[str] = set()  # with which a generation prompt was seen to end
 
     def encode_prompts(self, prompts: Sequence[Conversation]) -> EncodedRows:
         """Returns each prompt's ids with the generation prompt. None of them is trained."""
@@ -111,18 +113,28 @@ class AnswerEncoder:
         openings = [_Opening.of(text, first_turn) for text in texts]
         if len(openings) == 2 and openings[0].context != openings[1].context:
             raise RowRejected("different_prompts", "the template writes the prompt differently before each answer")
-        if not all(map(_Opening.is_rows_own, openings, answers)):
-            generation_prompt = self._chat.generation_prompt(replace(whole, messages=whole.messages[:first_turn]))
-            if generation_prompt and all(opening.text.startswith(generation_prompt) for opening in openings):
-                for text, opening in zip(texts, openings, strict=True):
-                    _give_to_prompt(text, opening, len(generation_prompt))
+        has_known_headers = all(opening.header in self._whole_headers for opening in openings)
+        if not (has_known_headers and all(map(_Opening.is_rows_own, openings, answers))):
+            self._start_after_generation_prompt(replace(whole, messages=whole.messages[:first_turn]), openings)
         return texts
+
+    def _start_after_generation_prompt(self, prompt: Conversation, openings: list["_Opening"]) -> None:
+        """Moves the start of the answers to where a model starts to write, if every text begins with what it is given."""
+        given = self._chat.generation_prompt(prompt)
+        if given is None or not all(opening.text.startswith(given) for opening in openings):
+            return
+        for opening in openings:
+            if len(given) != opening.start:
+                opening.move_to(max(len(given), len(opening.context)))
+            elif len(self._whole_headers) < _MOST_HEADERS:
+                self._whole_headers.add(opening.header)
 
 
 @dataclass(slots=True)
 class _Opening:
     """Where the answer begins in a labelled text."""
 
+    labelled: LabelledText
     text: str
     run: int  # the answer's first
     start: int  # in characters
@@ -135,28 +147,29 @@ class _Opening:
         for run, (length, label) in enumerate(zip(labelled.lengths, labelled.labels, strict=True)):
             kind = label & _KIND_BITS
             if kind >= SegmentKind.assistant and turn_of(label) >= first_turn:
-                return cls(text, run, start, text[:context_stop])
+                return cls(labelled, text, run, start, text[:context_stop])
             start += length
             if kind != SegmentKind.markup:
                 context_stop = start
         raise RowRejected("unplaced", "the template writes nothing of the answer")
+
+    @property
+    def header(self) -> str:
+        """The template's text between the prompt's last message and the answer."""
+        return self.text[len(self.context) : self.start]
 
     def is_rows_own(self, answer: list[Message]) -> bool:
         """Tells whether the answer opens with the row's own words, of which no generation prompt has any."""
         words = answer[0].content[:40].lstrip()
         return words[:1] not in ("", "<") and self.text.startswith(words, self.start)
 
-
-def _give_to_prompt(labelled: LabelledText, opening: _Opening, stop: int) -> None:
-    """Makes markup of what the generation prompt writes for the model, such as an empty think block."""
-    given = stop - opening.start
-    if given <= 0:
-        return
-    run, lengths = opening.run, labelled.lengths
-    stops = [max(own - given, 0) for own in accumulate(lengths[run:])]
-    labelled.lengths = [*lengths[:run], given, *np.diff(stops, prepend=0).tolist()]
-    markup = pack_label(turn_of(labelled.labels[run]), SegmentKind.markup)
-    labelled.labels = [*labelled.labels[:run], markup, *labelled.labels[run:]]
+    def move_to(self, start: int) -> None:
+        """Labels the text anew, so that the answer starts there: after an empty think block, or before a space."""
+        labels, run = self.labelled.labels, self.run
+        stops = list(accumulate(self.labelled.lengths))
+        stops = [*(min(stop, start) for stop in stops[:run]), start, *(max(stop, start) for stop in stops[run:])]
+        self.labelled.lengths = [stop - before for before, stop in pairwise([0, *stops])]
+        self.labelled.labels = [*labels[:run], pack_label(turn_of(labels[run]), SegmentKind.markup), *labels[run:]]
 
 
 def _answer_bounds(segments: Ragged, first_turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
-from sft_assets.chat.batch_encoder import is_blank
+from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.notes import Finding
 from sft_assets.kinds.base import RowEncoder, RowKind
@@ -69,7 +69,7 @@ class Prompted(RowKind):
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         options = spec.chat_options
-        encoder = AnswerEncoder(text_encoder, options)
+        encoder = AnswerEncoder(text_encoder, BatchEncoder(text_encoder, options))
         return TemplateEncoder(lambda contents: self.encode(encoder, contents), text_encoder, options)
 
 

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 
 from sft_assets import RowRejected
 from sft_assets_tests.support.chats import A, S, T, U, call, chat, see, tool
+from sft_assets_tests.support.stock_pairs import check_pairs_and_prompts
 from sft_assets_tests.support.tokenizers import TRL_TEMPLATES, chat_encoder, frozen, trl_template
 
 VISION_ONLY = {"idefics2", "idefics3", "llava_next", "smolvlm"}
@@ -111,6 +112,8 @@ def test_a_stock_template(name, vocabulary):
     plain = see(encoder, chat(*PLAIN))
     assert plain.ids == judge.encode(rendered_by(judge, template, chat(*PLAIN)), add_special_tokens=False)
     endings = ENDINGS[max((prefix for prefix in ENDINGS if name.startswith(prefix)), key=len)]
+    if added:
+        check_pairs_and_prompts(encoder, judge, template, endings[1:])
     if "mistral" in str(tokenizer):  # its decoder reads ▁ as a space, even in an added token
         endings = [ending.replace("▁", " ") for ending in endings]
     assert [words(run, "ANSWER") for run in plain.trained] == [{"ANSWERone"}, {"ANSWERtwo"}]

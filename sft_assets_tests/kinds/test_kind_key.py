@@ -131,6 +131,7 @@ def test_preview_shows_the_parts_of_each_kind(space, capsys):
 )
 def test_each_kind_is_curated(space, kind, rows, dropped):
     space.source("s", rows, kind=kind)
+    space.recipe["checks"] = {"mask_ratio": {"min": 0}}
     space.write("quiz.jsonl", [{"question": STORY.replace("word", "item")}])
     space.recipe["benchmarks"] = {"quiz": {"path": "quiz.jsonl", "column": "question"}}
     space.build(outputs="parquet", dedup="near", decontaminate=["quiz"])

@@ -99,7 +99,7 @@ def test_the_id_is_of_what_a_pair_says_and_not_of_its_shape(bpe):
         ({"prompt": "a", "chosen": " ", "rejected": "b"}, "empty_answer"),
         ({"prompt": "a", "chosen": True, "rejected": False}, "bad_field"),
         ({"prompt": "a", "chosen": ["b"], "rejected": ["c"]}, "bad_message"),
-        ({"prompt": "a", "chosen": "b", "rejected": "\ud800"}, "bad_encoding"),
+        ({"prompt": "a", "chosen": "b", "rejected": "\ud800"}, "bad_field"),
         (STRINGS, "no_prompt"),
         ({"prompt": "a", **STRINGS, "images": ["a.png"]}, "multimodal"),
         ({"prompt": "a", "chosen": "b"}, "unknown_shape"),

@@ -70,7 +70,8 @@ def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
     """Reads a pair's chosen side as chat, and any other row as it is. A prompt that is stored apart is only context."""
     row = with_input_unwrapped(dialects.text_row(stored, options))
     columns = side_columns(row)
-    if columns is None or not any(isinstance(row[column], str | list | dict) for column in columns[:2]):
+    are_scores = columns and not any(isinstance(row[column], str | list | dict) for column in columns[:2])
+    if columns is None or (are_scores and dialects.detect_dialect(row, options)):
         return dialects.to_conversation(stored, options)
     sides = read_sides(row, options)
     conversation = _conversation(sides._replace(prompt=_as_context(sides.prompt)), sides.chosen, row, options)
