@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create_model, model_validator
 
+from sft_assets.core.rules import DEFAULT_MAX_LENGTH
 from sft_assets.formats import FORMATS
 from sft_assets.formats.base import Format, ShardedWriter
 from sft_assets.recipe.curation import Decontaminate, Dedup
@@ -19,6 +20,10 @@ class OutputOptions(Section):
 
 class ShardedOptions(OutputOptions):
     shards: PositiveInt | None = None
+
+
+class BridgeOptions(ShardedOptions):
+    pad_seq_to_mult: PositiveInt = 1
 
 
 class _Outputs(Section):
@@ -38,20 +43,26 @@ class _Outputs(Section):
         return {name: options for name, options in self if options is not None}
 
 
-def _options_of(format: Format) -> Any:
-    options = ShardedOptions if issubclass(format.writer, ShardedWriter) else OutputOptions
-    return options | None, None
+_OWN_OPTIONS: dict[str, type[OutputOptions]] = {"megatron_bridge": BridgeOptions}
+
+
+def _options_of(name: str, format: Format) -> Any:
+    usual = ShardedOptions if issubclass(format.writer, ShardedWriter) else OutputOptions
+    return _OWN_OPTIONS.get(name, usual) | None, None
 
 
 if TYPE_CHECKING:
     Outputs = _Outputs
 else:  # with a key for each format
-    Outputs = create_model("Outputs", __base__=_Outputs, **{name: _options_of(own) for name, own in FORMATS.items()})
+    Outputs = create_model(
+        "Outputs", __base__=_Outputs, **{name: _options_of(name, own) for name, own in FORMATS.items()}
+    )
 
 
 class DatasetSpec(Section):
     sources: Annotated[Strings, AfterValidator(not_empty)]
     outputs: Annotated[Outputs, BeforeValidator(listed, json_schema_input_type=Outputs | list[str] | str)]
+    tokenizer: str | None = None  # a name under the recipe's `tokenizers`
     max_length: Length | None = None
     overlong: Literal["turns", "truncate", "drop", "split"] = "turns"
     train_on: Annotated[
@@ -85,4 +96,13 @@ class DatasetSpec(Section):
             raise ValueError("`shares` and `total_tokens` go together: give both.")
         if self.chunk and (self.pack or self.max_length):
             raise ValueError("`chunk` already fixes the length. Remove `max_length` and `pack`.")
+        if self.pad_multiple > 1 and (not self.pack or (self.max_length or DEFAULT_MAX_LENGTH) % self.pad_multiple):
+            raise ValueError(
+                f"`pad_seq_to_mult` needs `pack: true`, and a `max_length` that is a multiple of {self.pad_multiple}."
+            )
         return self
+
+    @property
+    def pad_multiple(self) -> int:
+        """What Megatron-Bridge pads each sequence of a pack to a multiple of."""
+        return getattr(self.outputs.chosen.get("megatron_bridge"), "pad_seq_to_mult", 1)
