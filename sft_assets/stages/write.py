@@ -16,6 +16,7 @@ from sft_assets.mixing.plan import Plan, Split
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.stored import shard_seals
 from sft_assets.stages.parts import Part, parts_of, run_parts
+from sft_assets.stages.pin import Pinned
 from sft_assets.store.atomic import load_record, new_folder, save_record
 from sft_assets.store.fingerprint import Seal, all_hold, fingerprint, seal_folder
 from sft_assets.store.room import require_room
@@ -52,7 +53,9 @@ class WrittenOutput:
         return Dataset(self.folder / self.format, self.format, split, self.plan.folder / "index")
 
 
-def write(target: Target, plan: Plan, format: str, store: Store, workers: Workers) -> WrittenOutput:
+def write(
+    target: Target, plan: Plan, format: str, store: Store, workers: Workers, pinned: Pinned | None = None
+) -> WrittenOutput:
     with store.writing():
         if output := stored_output(target, plan, format):
             return output
