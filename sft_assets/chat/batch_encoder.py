@@ -37,55 +37,11 @@ _ALIGNED_AT_ONCE = 2**23  # characters. Aligning takes some tens of bytes for ea
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")
 
 
-class BatchEncoder:
-    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
-        self._text = text_encoder
-        self._info = text_encoder.info
+class Preparer:
+    """Does to a conversation what a source's keys ask before any template sees it."""
+
+    def __init__(self, options: ChatOptions) -> None:
         self._options = options
-
-    def encode(self, conversations: Sequence[Conversation]) -> EncodedRows:
-        """Labels each conversation's text, and encodes many texts at once."""
-        aligner = Aligner(self._text)
-        rows: list[int] = []
-        rejected: dict[int, RowRejected] = {}
-        notes: dict[int, Collection[Note]] = {}
-        for index, conversation in enumerate(conversations):
-            try:
-                examples = self.examples(conversation)
-                texts = self._label_all(examples)
-                literal_parts = [encode_literal_parts(text, self._text) for text in texts]
-            except ROW_ERRORS as error:
-                rejected[index] = as_rejection(error)
-                continue
-            for example, text, literal in zip(examples, texts, literal_parts, strict=True):
-                context = [turn for turn, message in enumerate(example.messages) if not message.trainable]
-                aligner.add(text, literal, context)
-            rows += [index] * len(texts)
-            if found := self.notes(conversation, texts):
-                notes[index] = found
-        return EncodedRows(*aligner.finish(), rows, rejected, notes)
-
-    def _label_all(self, examples: list[Conversation]) -> list[LabelledText]:
-        """Labels the examples of one row. Rejects it once they hold too much text together."""
-        if len(examples) == 1:
-            return [self.label(examples[0])]
-        texts, characters = [], 0
-        for example in examples:
-            texts.append(self.label(example))
-            characters += sum(map(len, texts[-1].parts))
-            if characters > MAX_SPLIT_CHARACTERS:
-                raise _too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
-        return texts
-
-    def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
-        """Returns what users should know of a row, each thing once and always in the same order."""
-        notes = [*conversation.notes, *(note for text in texts for note in text.notes)]
-        if conversation.unused:
-            rendered = "".join(part for text in texts for part in text.parts)
-            notes += notes_of_unused(conversation.unused, rendered, self._info.templates.values())
-        if not conversation.templated and conversation.messages[0].content and self._info.templates:
-            notes.append(JOINED_BARE)
-        return dict.fromkeys(notes) if notes else ()
 
     def prepared(self, conversation: Conversation) -> Conversation:
         """Returns the conversation with its reasoning where the source wants it. Rejects one that is too long."""
@@ -131,6 +87,57 @@ class BatchEncoder:
             *_, answer = split_reasoning(message.content)
             content = answer if answer == message.content else answer.lstrip()
         return replace(with_content(message, content), reasoning="")
+
+
+class BatchEncoder(Preparer):
+    def __init__(self, text_encoder: TextEncoder, options: ChatOptions) -> None:
+        super().__init__(options)
+        self._text = text_encoder
+        self._info = text_encoder.info
+
+    def encode(self, conversations: Sequence[Conversation]) -> EncodedRows:
+        """Labels each conversation's text, and encodes many texts at once."""
+        aligner = Aligner(self._text)
+        rows: list[int] = []
+        rejected: dict[int, RowRejected] = {}
+        notes: dict[int, Collection[Note]] = {}
+        for index, conversation in enumerate(conversations):
+            try:
+                examples = self.examples(conversation)
+                texts = self._label_all(examples)
+                literal_parts = [encode_literal_parts(text, self._text) for text in texts]
+            except ROW_ERRORS as error:
+                rejected[index] = as_rejection(error)
+                continue
+            for example, text, literal in zip(examples, texts, literal_parts, strict=True):
+                context = [turn for turn, message in enumerate(example.messages) if not message.trainable]
+                aligner.add(text, literal, context)
+            rows += [index] * len(texts)
+            if found := self.notes(conversation, texts):
+                notes[index] = found
+        return EncodedRows(*aligner.finish(), rows, rejected, notes)
+
+    def _label_all(self, examples: list[Conversation]) -> list[LabelledText]:
+        """Labels the examples of one row. Rejects it once they hold too much text together."""
+        if len(examples) == 1:
+            return [self.label(examples[0])]
+        texts, characters = [], 0
+        for example in examples:
+            texts.append(self.label(example))
+            characters += sum(map(len, texts[-1].parts))
+            if characters > MAX_SPLIT_CHARACTERS:
+                raise _too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
+        return texts
+
+    def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
+        """Returns what users should know of a row, each thing once and always in the same order."""
+        notes = [*conversation.notes, *(note for text in texts for note in text.notes)]
+        if conversation.unused:
+            rendered = "".join(part for text in texts for part in text.parts)
+            notes += notes_of_unused(conversation.unused, rendered, self._info.templates.values())
+        if not conversation.templated and conversation.messages[0].content and self._info.templates:
+            notes.append(JOINED_BARE)
+        return dict.fromkeys(notes) if notes else ()
 
     def label(self, conversation: Conversation) -> LabelledText:
         if not conversation.templated:

@@ -2,7 +2,7 @@
 
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import ColumnTemplate
-from sft_assets.rows.columns import NamedColumn
+from sft_assets.rows.kept import KeptColumns
 from sft_assets.rows.rules.base import Rule
 
 
@@ -19,6 +19,7 @@ class RowSteps:
             self.transform = Transform(spec, trial) if spec.transform else None
             self.rules = column_rules(spec)
         self.columns = [column for rule in self.rules for column in rule.columns]
-        self.columns += [NamedColumn("keep_columns", (name,)) for name in spec.keep_columns]
+        self.kept = KeptColumns(spec)
+        self.columns += self.kept.columns
         if spec.text_template:
             self.columns += ColumnTemplate("text_template", spec.text_template).columns

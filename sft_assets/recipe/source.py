@@ -99,7 +99,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     subsets: Strings | None = None
     limit: PositiveInt | None = None
     checks: Checks | None = None
-    keep_columns: Strings = ()
+    keep_columns: Strings | dict[str, str | None] = ()  # as a mapping, with the template that makes each
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -178,11 +178,18 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     def settles(self, note: Note) -> bool:
         return super().settles(note) or (note.topic == "marked_bad" and self.kind == "chat")
 
+    @property
+    def kept_templates(self) -> dict[str, str | None]:
+        """The template of each kept column, or None for one that is kept as it is stored."""
+        return self.keep_columns if isinstance(self.keep_columns, dict) else dict.fromkeys(self.keep_columns)
+
     def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
         """Returns the plain names of the column that is trained on and of any that a key may need; None for all."""
         if column is None or self.transform:
             return None
-        code = " ".join(filter(None, [self.where, self.prompt_template, self.completion_template]))
+        code = " ".join(
+            filter(None, [self.where, self.prompt_template, self.completion_template, *self.kept_templates.values()])
+        )
         return tuple(sorted(set(map(plain_name, [column, *self.keep_columns, *re.findall(r"\w+", code)]))))
 
     @property

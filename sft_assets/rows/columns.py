@@ -9,7 +9,6 @@ from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import UNUSED_COLUMN, Note
 from sft_assets.rows.dialects.fields import from_json_or_python
-from sft_assets.rows.identity import stored_json
 
 ABSENT: Any = object()  # in place of a value, where a row has no such key
 
@@ -76,10 +75,3 @@ def calls_unused(note: Note, columns: Sequence[NamedColumn]) -> bool:
         return False
     names = plain_name(note.subject), plain_name(note.subject.partition(".")[0])
     return any(plain_name(column.path[0]) in names for column in columns)
-
-
-def kept_values(row: Any, names: Sequence[str]) -> tuple[bytes | None, ...]:
-    """Returns the value of each of these columns as JSON, or None where the row has none."""
-    columns = as_columns(row)
-    values = (column_of(columns, name) for name in names)
-    return tuple(None if is_null(value) else stored_json(value) for value in values)

@@ -9,7 +9,7 @@ from sft_assets.core.errors import ROW_ERRORS, RowRejected, as_rejection
 from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.columns import as_columns, kept_values
+from sft_assets.rows.columns import as_columns
 from sft_assets.rows.identity import NO_ID
 from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.sources.raw import Shape
@@ -95,7 +95,7 @@ class SourceReader:
         if self._kind.has_prompts:
             said.prompt_hash = self._kind.prompt_hash(content)
         if self._keep_columns:
-            said.kept = kept_values(columns, self._keep_columns)
+            said.kept = self._row_steps.kept.values(columns)
         return said
 
     def _read_by_rules(self, row: Any) -> list[Said | Lost]:

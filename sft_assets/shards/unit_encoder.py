@@ -44,7 +44,7 @@ class UnitEncoder:
     def __init__(self, text_encoder: TextEncoder, kind: RowKind, spec: SourceSpec, shape: Shape) -> None:
         self._text = text_encoder
         self._kind = kind
-        self._keep_columns = spec.keep_columns
+        self._keep_columns = tuple(spec.keep_columns)
         self._has_parts = bool(spec.transform)
         self._reader = SourceReader(kind, spec, shape)
         self._rows = kind.encoder(text_encoder, spec, shape)
