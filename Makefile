@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+READERS ?= $(VENV)/readers
 
 .PHONY: run test lint fuzz bench docs
 
@@ -29,6 +30,11 @@ docs: $(VENV)/.run  ## Write the files in docs/ that come from the code
 	$(BIN)/python -m sft_assets.recipe.schema > docs/recipe.schema.json
 	$(BIN)/python -m sft_assets.views.reasons_page > docs/reasons.md
 
+readers: $(VENV)/.dev $(READERS)/.ready  ## Have LLaMA-Factory and streaming read our files. Not part of CI.
+	$(BIN)/python -m sft_assets_tests.readers.build $(READERS)/data
+	$(READERS)/bin/python sft_assets_tests/readers/read_llama_factory.py $(READERS)/data
+	$(READERS)/bin/python sft_assets_tests/readers/read_mds.py $(READERS)/data
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
@@ -42,3 +48,11 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ $(VENV)/.run
+
+# Both need an older transformers than we do, so they get an environment of their own.
+$(READERS)/.ready: sft_assets_tests/readers/requirements.txt
+	$(PYTHON) -m venv $(READERS)
+	$(READERS)/bin/pip install -q --no-compile torch==2.13.0
+	$(READERS)/bin/pip install -q --no-compile -r $<
+	$(READERS)/bin/pip install -q --no-compile --no-deps llamafactory==0.9.5 mosaicml-streaming==0.13.0
+	@touch $@
