@@ -1,6 +1,7 @@
 """A dataset's settings, resolved against its sources and its tokenizer."""
 
 import msgspec
+import numpy as np
 
 DEFAULT_MAX_LENGTH = 4096  # where there must be one: for chat, and for packs
 
@@ -21,6 +22,14 @@ class Rules(msgspec.Struct, frozen=True):
     vocab_size: int
     pad_id: int
     eos_id: int | None
+    pad_multiple: int = 1  # Megatron-Bridge pads each sequence of a pack, less its last token, to a multiple of this
+
+    def room_in_pack(self, lengths: np.ndarray) -> np.ndarray:
+        """Returns how much of a pack each row takes: its length, or more if Megatron-Bridge pads it."""
+        if self.pad_multiple == 1:
+            return lengths
+        inputs = lengths.astype(np.int64) - 1
+        return np.maximum(lengths, inputs + -inputs % self.pad_multiple)
 
     @property
     def row_length(self) -> int | None:

@@ -54,5 +54,5 @@ def _shuffled_rows(job: Job, uses: np.ndarray, salt: np.uint64) -> Ragged:
     uses = uses.take(spread(uses["source"], uses["position"], salt))
     if not job.rules.packed:
         return one_each(uses)
-    packs = pack(uses["length"], origins_of(uses), job.rules.row_length or 0)
+    packs = pack(job.rules.room_in_pack(uses["length"]), origins_of(uses), job.rules.row_length or 0)
     return Ragged(uses.take(packs.values), packs.offsets)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_assets.core.ragged import offsets_of, positions_in, runs_of
+from sft_assets.core.rules import Rules
 from sft_assets.core.spill import spill
 from sft_assets.mixing.deal import Dealt, Stream
 from sft_assets.mixing.steps import Steps, Task
@@ -40,7 +41,7 @@ def number_packs(steps: Steps, dealt: Dealt) -> Dealt:
     arguments = []
     for stream in dealt.streams:
         if own := counted[stream.blocks.start : stream.blocks.stop]:
-            arguments += [(dealt, *each) for each in _pack_stream(own, stream, steps.job.rules.row_length or 0)]
+            arguments += [(dealt, *each) for each in _pack_stream(own, stream, steps.job.rules)]
     list(steps.run("pack", _number, arguments))
     return Dealt("pack", dealt.blocks, dealt.streams)
 
@@ -54,15 +55,15 @@ def _count(task: Task, dealt: Dealt) -> np.ndarray:
     return np.stack(np.unique(_classes(dealt.uses(task.job, task.number)), return_counts=True))
 
 
-def _pack_stream(counted: list[np.ndarray], stream: Stream, size: int) -> Iterator[tuple[_Packing, np.ndarray]]:
+def _pack_stream(counted: list[np.ndarray], stream: Stream, rules: Rules) -> Iterator[tuple[_Packing, np.ndarray]]:
     """Yields for each block the stream's packing, and the first rank that each of the block's classes takes."""
     all_classes, all_counts = np.concatenate(counted, axis=1)
     classes, which = np.unique(all_classes, return_inverse=True)
     totals = np.bincount(which, all_counts).astype(np.int64)
     runs, opened = [], 0
     for _, own in runs_of(classes >> 32):
-        lengths = _LONGEST - (classes[own] & _LONGEST)
-        of_pass, opened = best_fit(lengths.tolist(), totals[own].tolist(), size, opened)
+        lengths = rules.room_in_pack(_LONGEST - (classes[own] & _LONGEST))
+        of_pass, opened = best_fit(lengths.tolist(), totals[own].tolist(), rules.row_length or 0, opened)
         runs += of_pass
     packing = _packing(runs, len(stream.blocks))
 

@@ -87,4 +87,5 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
         vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,
         eos_id=tokenizer.eos_id,
+        pad_multiple=spec.pad_multiple,
     )

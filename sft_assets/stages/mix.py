@@ -64,6 +64,8 @@ def plan_fingerprint(
     target: Target, sources: list[SourceIndex], tokenizer: TokenizerInfo, curated_fingerprint: str | None = None
 ) -> str:
     settings = target.spec.non_default(exclude=("outputs", "sources"))
+    if target.spec.pad_multiple > 1:  # the one option of an output that changes the packs
+        settings["pad_multiple"] = target.spec.pad_multiple
     special_ids = (tokenizer.bos_id, tokenizer.eos_id, tokenizer.pad_id)
     tokens = [(source.key, source.fingerprint) for source in sources]
     return fingerprint(VERSION, settings, special_ids, tokens, curated_fingerprint)
