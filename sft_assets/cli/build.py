@@ -1,6 +1,7 @@
 """`sft-assets build` and `sft-assets clean`"""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
@@ -11,6 +12,7 @@ from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.selection import Selection, select_all
+from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.store.store import Store
@@ -34,10 +36,11 @@ def run_build(path: Path, sources: list[str], datasets: list[str], dry_run: bool
     everything, store = select_all(recipe), store_for(recipe)
     selection = everything.narrowed(sources, datasets) if sources or datasets else everything
     if dry_run:
-        _show_pending(pending(selection, take_snapshot(selection, store, Pins(store))))
+        _show_pending(selection, store)
         return
-    if not stored_tokenizer(recipe.tokenizer, store):
-        ask_ahead(recipe.tokenizer)  # while Dagster starts
+    for part in selection.by_tokenizer():
+        if not stored_tokenizer(part.tokenizer, store.for_tokenizer(part.tokenizer_name)):
+            ask_ahead(part.tokenizer)  # while Dagster starts
     from sft_assets.defs.launch import materialize
 
     try:
@@ -69,18 +72,31 @@ def run_clean(path: Path, dry_run: bool) -> None:
             say(f"{verb} {remove_old_runs(home, KEPT_RUNS, dry_run):,} of the history's runs.")
 
 
-def _show_pending(work: Pending) -> None:
-    if not work:
-        say("Nothing to do: everything is up to date.")
+def _show_pending(selection: Selection, store: Store) -> None:
+    for warning in selection.warnings:
+        console.show_warning(warning)
+    pins, lines = Pins(store), list[str]()
+    for part in selection.by_tokenizer():
+        lines += _pending_lines(pending(part, take_snapshot(part, store, pins)), part.tokenizer_name)
+    for line in lines or ["Nothing to do: everything is up to date."]:
+        say(line)
+
+
+def _pending_lines(work: Pending, tokenizer_name: str | None) -> Iterator[str]:
+    prefix = f"{tokenizer_name}/" if tokenizer_name else ""
     if work.tokenizer:
-        say("tokenizer: it is new or has changed")
+        yield f"{prefix}tokenizer: it is new or has changed"
     for key, why in work.sources.items():
-        say(f"tokens[{key}]: {why}")
+        yield f"{prefix}tokens[{key}]: {why}"
     for name, dataset in work.datasets.items():
-        say(f"{name}: {', '.join(dataset.steps)}" + (f" ({dataset.why})" if dataset.why else ""))
+        yield f"{name}: {', '.join(dataset.steps)}" + (f" ({dataset.why})" if dataset.why else "")
 
 
 def _show_sources(selection: Selection, store: Store) -> None:
-    indexes = filter(None, (stored_index(key, store) for key in selection.partitions))
-    rows = [(index.key, index.tally.read, index.tally.rejected_rows, index.tally.tokens) for index in indexes]
+    rows = []
+    for part in selection.by_tokenizer():
+        name = part.tokenizer_name
+        for index in filter(None, (stored_index(key, store.for_tokenizer(name)) for key in part.partitions)):
+            tally = index.tally
+            rows.append((tokens_label(name, index.key), tally.read, tally.rejected_rows, tally.tokens))
     console.show_table(["source", "read", "rejected", "tokens"], rows)

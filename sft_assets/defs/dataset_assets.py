@@ -13,7 +13,7 @@ from sft_assets.curation.curated import Curated
 from sft_assets.defs import metadata
 from sft_assets.defs.io_managers import io_manager_key
 from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.runs import BENCHMARKS, SINGLE_RUN
+from sft_assets.defs.runs import BENCHMARKS, SINGLE_RUN, tokens_key
 from sft_assets.formats import FORMATS
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
@@ -62,7 +62,7 @@ def _curated_asset(target: Target) -> dg.AssetsDefinition:
         with reporting_to(context.log):
             pinned = sft_pins.of(target.partitions.values(), ask_hub=False)
             benchmarks = optional.get("benchmarks", PinnedBenchmarks({}, {}))
-            curated = curate(target, tokens, pinned, benchmarks, sft_store, sft_workers)
+            curated = curate(target, tokens, pinned, benchmarks, _view(sft_store, target), sft_workers)
         version = dg.DataVersion(curated.fingerprint)
         return dg.Output(curated, metadata=metadata.of_curated(curated.record), data_version=version)
 
@@ -86,7 +86,7 @@ def _mix_asset(target: Target) -> dg.AssetsDefinition:
     ) -> Iterator[Any]:
         """The plan: which rows, how cut, on which side of the split, in what order and pack."""
         with reporting_to(context.log):
-            plan = mix(target, tokens, sft_store, sft_workers, optional.get("curated"))
+            plan = mix(target, tokens, _view(sft_store, target), sft_workers, optional.get("curated"))
         version = dg.DataVersion(plan.record.fingerprint)
         yield dg.Output(plan, metadata=metadata.of_plan(plan.record), data_version=version)
         yield from metadata.check_results(context.log, _MIX_CHECKS, [leakage_verdict(target.name, plan.record)])
@@ -108,10 +108,10 @@ def _output_asset(target: Target, format: str) -> dg.AssetsDefinition:
         sft_workers: dg.ResourceParam[Workers],
     ) -> Iterator[Any]:
         with reporting_to(context.log):
-            output = write(target, plan, format, sft_store, sft_workers)
+            output = write(target, plan, format, _view(sft_store, target), sft_workers)
         yield dg.Output(output, metadata=metadata.of_output(output), data_version=dg.DataVersion(output.fingerprint))
         with reporting_to(context.log):
-            verdicts = output_verdicts(target, output, sft_store, sft_workers)
+            verdicts = output_verdicts(target, output, _view(sft_store, target), sft_workers)
         yield from metadata.check_results(context.log, _OUTPUT_CHECKS, verdicts)
 
     return asset
@@ -130,7 +130,8 @@ def _published_asset(target: Target) -> dg.AssetsDefinition:
     ) -> dg.MaterializeResult:
         """The checked outputs together in one folder, with the manifest, the rejects and the report."""
         with reporting_to(context.log):
-            manifest = publish(target, [outputs[format] for format in target.formats], sft_store, sft_workers)
+            written = [outputs[format] for format in target.formats]
+            manifest = publish(target, written, _view(sft_store, target), sft_workers)
         return dg.MaterializeResult(
             metadata=metadata.of_published(manifest, sft_store.address_of(target.name)),
             data_version=dg.DataVersion(manifest.fingerprints["dataset"]),
@@ -139,9 +140,15 @@ def _published_asset(target: Target) -> dg.AssetsDefinition:
     return asset
 
 
+def _view(store: Store, target: Target) -> Store:
+    return store.for_tokenizer(target.tokenizer_name)
+
+
 def _its_tokens(target: Target) -> dg.AssetIn:
     its_sources = dg.SpecificPartitionsPartitionMapping(list(target.partitions))
-    return dg.AssetIn(["tokens"], partition_mapping=its_sources, metadata={"dataset": target.name})
+    return dg.AssetIn(
+        tokens_key(target.tokenizer_name), partition_mapping=its_sources, metadata={"dataset": target.name}
+    )
 
 
 def _named(target: Target, name: str, checks: dict[str, str]) -> dict[str, Any]:

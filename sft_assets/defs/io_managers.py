@@ -5,14 +5,15 @@ parameter, for the stage's own value.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import dagster as dg
 
 from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import Curated
 from sft_assets.defs.reporting import reporting_to
+from sft_assets.defs.runs import BENCHMARKS, RAW, tokenizer_name_of
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
@@ -50,11 +51,19 @@ class _StageIOManager(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         with reporting_to(context.log):
-            self.save(obj)
+            self._for_asset(context.asset_key).save(obj)
 
     def load_input(self, context: dg.InputContext) -> Any:
         with reporting_to(context.log):
-            return self.load(context)
+            return self._for_asset(context.asset_key).load(context)
+
+    def _for_asset(self, key: dg.AssetKey) -> Self:
+        """Returns this manager with the selection and the store as the asset's tokenizer sees them, if it has one."""
+        if key in (RAW, BENCHMARKS):
+            return self
+        is_of_dataset = key.path[-1] not in ("tokenizer", "tokens")
+        name = self.selection.targets[key.path[0]].tokenizer_name if is_of_dataset else tokenizer_name_of(key)
+        return replace(self, selection=self.selection.part(name), store=self.store.for_tokenizer(name))
 
     def _partitions(self, context: dg.InputContext) -> list[Partition]:
         wanted = set(context.asset_partition_keys)

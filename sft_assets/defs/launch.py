@@ -12,7 +12,7 @@ import dagster as dg
 from sft_assets.core.mishaps import explain_mishap
 from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
-from sft_assets.defs.runs import JOB, SOURCE_ASSETS, assets_of, range_tags
+from sft_assets.defs.runs import JOB, RAW, assets_of, range_tags, source_assets_of, tokens_key
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import pending
 from sft_assets.pipeline.pins import Pins
@@ -49,7 +49,7 @@ def _materialize(
     resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
     job = definitions_with(resources, recipe, everything).resolve_job_def(JOB)
     with store.writing():
-        work = begin(selection, store, pins, workers, repair)
+        parts = begin(selection, store, pins, workers, repair)
         home = dagster_home(store)
         with explaining_history(home):
             instance = open_history(home)
@@ -57,27 +57,23 @@ def _materialize(
             with explaining_history(home):
                 launcher = _Launcher(job, instance, store, everything)
                 last_build_succeeded = launcher.last_build_succeeded()
-            keys, datasets = list(work.sources), list(work.datasets)
-            if not last_build_succeeded:  # or the UI would lack assets, or keep a mended check red
-                keys, datasets = list(selection.partitions), list(selection.targets)
-            ranges = _ranges(everything, selection, keys)
-            for own in ranges[:-1]:
-                launcher.run(own, [])
-            if ranges or datasets:
-                launcher.run(ranges[-1] if ranges else [], datasets)
-            # One source's failure stops its whole step. The datasets that don't use it can still be built.
-            if launcher.sources_failed:
-                ready = pending(selection, take_snapshot(selection, store, pins)).ready
-                if ready:
-                    launcher.run([], ready)
-    published = [name for name in selection.targets if name in launcher.published or name not in work.datasets]
-    return Outcome(published, list(dict.fromkeys(launcher.problems)))
+            for part, work in parts:
+                keys, datasets = list(work.sources), list(work.datasets)
+                if not last_build_succeeded:  # or the UI would lack assets, or keep a mended check red
+                    keys, datasets = list(part.partitions), list(part.targets)
+                launcher.run_ranges(part.tokenizer_name, _ranges(everything, selection, part, keys), datasets)
+                # One source's failure stops its whole step. The datasets that don't use it can still be built.
+                if part.tokenizer_name in launcher.failed_tokenizers:
+                    launcher.run_ranges(part.tokenizer_name, [], pending(part, take_snapshot(part, store, pins)).ready)
+    unbuilt = {name for _, work in parts for name in work.datasets} - launcher.published
+    return Outcome([name for name in selection.targets if name not in unbuilt], list(dict.fromkeys(launcher.problems)))
 
 
-def _ranges(everything: Selection, selection: Selection, keys: list[str]) -> list[list[str]]:
-    """Groups keys into as few ranges as can be, such that none spans a source that is not selected."""
+def _ranges(everything: Selection, selection: Selection, part: Selection, keys: list[str]) -> list[list[str]]:
+    """Groups a part's keys into as few ranges as can be, such that none would pin or tokenize what is not selected."""
     wanted = set(keys)
-    stretches = groupby(everything.partitions, lambda key: key in selection.partitions)
+    left_out = everything.part(part.tokenizer_name).partitions.keys() - part.partitions.keys()
+    stretches = groupby(everything.partitions, lambda key: key in selection.partitions and key not in left_out)
     ranges = [[key for key in stretch if key in wanted] for _, stretch in stretches]
     return [own for own in ranges if own]
 
@@ -94,7 +90,8 @@ class _Launcher:
         self._tags = {"sft_assets/launched_by": "cli", "sft_assets/root": str(store.root.path)[-200:]}
         self.published: set[str] = set()
         self.problems: list[str] = []
-        self.sources_failed = False
+        self.failed_tokenizers: set[str | None] = set()  # those under which a source failed
+        self._pinned: set[str | None] = set()  # the partitions of `raw` that this build has recorded
         # This process has the lock, so an earlier build that still seems to be running was killed.
         for dead in instance.get_runs(dg.RunsFilter(tags=dict(self._tags), statuses=[dg.DagsterRunStatus.STARTED])):
             instance.report_run_failed(dead, "The process of this run was killed.")
@@ -103,9 +100,18 @@ class _Launcher:
         runs = self._instance.get_runs(dg.RunsFilter(tags=dict(self._tags)), limit=1)
         return bool(runs) and runs[0].is_success and _AFTER_FAILURE not in runs[0].tags
 
-    def run(self, keys: list[str], datasets: list[str]) -> None:
-        """Builds a range of sources, if there are keys, and then these datasets."""
-        assets = (SOURCE_ASSETS if keys else []) + assets_of(self._everything.targets[name] for name in datasets)
+    def run_ranges(self, tokenizer_name: str | None, ranges: list[list[str]], datasets: list[str]) -> None:
+        """Builds each range of a tokenizer's sources as a run, and with the last, these datasets."""
+        for keys in ranges[:-1]:
+            self._run(tokenizer_name, keys, [])
+        if ranges or datasets:
+            self._run(tokenizer_name, ranges[-1] if ranges else [], datasets)
+
+    def _run(self, tokenizer_name: str | None, keys: list[str], datasets: list[str]) -> None:
+        assets = source_assets_of([tokenizer_name]) if keys else []
+        if keys and self._pinned.issuperset(keys):  # for an earlier tokenizer
+            assets.remove(RAW)
+        assets += assets_of(self._everything.targets[name] for name in datasets)
         tags = self._tags | range_tags(keys or list(self._everything.partitions)[:1])  # the job needs some range
         if self.problems:
             tags[_AFTER_FAILURE] = "true"
@@ -117,8 +123,11 @@ class _Launcher:
         if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or _was_interrupted(result):
             raise KeyboardInterrupt
         self.problems += _problems(result, home)
-        self.sources_failed |= not result.get_failed_step_keys().isdisjoint({"raw", "tokens"})
-        built = [event.asset_key.path for event in result.get_asset_materialization_events() if event.asset_key]
+        if result.get_failed_step_keys() & {key.to_python_identifier() for key in (RAW, tokens_key(tokenizer_name))}:
+            self.failed_tokenizers.add(tokenizer_name)
+        events = result.get_asset_materialization_events()
+        self._pinned |= {event.partition for event in events if event.asset_key == RAW}
+        built = [event.asset_key.path for event in events if event.asset_key]
         self.published |= {path[0] for path in built if path[1:] == ["published"]}
 
 

@@ -14,6 +14,7 @@ from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
 from sft_assets.curation.curated import CuratedRecord
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Manifest
+from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import RawSource
 from sft_assets.stages.curate_keys import PinnedBenchmarks
@@ -51,7 +52,7 @@ def of_raw(raw: RawSource) -> Metadata:
     }
 
 
-def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
+def of_tokens(index: SourceIndex, rebuilt_because: str | None, tokenizer_name: str | None) -> Metadata:
     tally = index.tally
     metadata: Metadata = {
         "dagster/partition_row_count": tally.read,
@@ -72,7 +73,7 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None) -> Metadata:
         ]
         metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
     if warnings := warnings_of(index.key, index.findings):
-        metadata["notes"] = _paragraphs(warning.message for warning in warnings)
+        metadata["notes"] = _paragraphs(with_keys_of(tokenizer_name, warning.message) for warning in warnings)
     if counts := rule_counts(index.findings):
         rows_of_rules = [(count.rule, count.seen, count.filtered, count.edited) for count in counts]
         metadata["rules"] = _table(["rule", "rows seen", "left out", "changed"], rows_of_rules)

@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.defs.runs import JOB, SOURCE_ASSETS, assets_of, range_tags
+from sft_assets.defs.runs import JOB, assets_of, range_tags, source_assets_of
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection
+from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.store.store import Store
 
 _STATUS = dg.DagsterRunStatus
@@ -25,11 +26,13 @@ def backfill_schedule(recipe: Recipe, selection: Selection, store: Store) -> dg.
             yield dg.SkipReason("A build is already running.")
             return
         pins = Pins(store, read=False)  # a tick has no time to hash
-        work = pending(selection, take_snapshot(selection, store, pins))
-        if not work:
+        work = {
+            part.tokenizer_name: pending(part, take_snapshot(part, store, pins)) for part in selection.by_tokenizer()
+        }
+        if not any(work.values()):
             yield dg.SkipReason("Nothing has changed.")
-        if work.sources:
-            context.log.info("; ".join(f"{key}: {why}" for key, why in work.sources.items()))
+        if reasons := [f"{tokens_label(name, key)}: {why}" for name in work for key, why in work[name].sources.items()]:
+            context.log.info("; ".join(reasons))
         yield from _run_requests(work, selection)
 
     try:
@@ -48,13 +51,13 @@ def backfill_schedule(recipe: Recipe, selection: Selection, store: Store) -> dg.
         ) from None
 
 
-def _run_requests(work: Pending, selection: Selection) -> Iterator[dg.RunRequest]:
+def _run_requests(work: dict[str | None, Pending], selection: Selection) -> Iterator[dg.RunRequest]:
     """Yields a run for the sources with the datasets that wait for them, and one for the other datasets."""
-    if work.sources:
-        assets = SOURCE_ASSETS + assets_of(selection.targets[name] for name in work.waiting)
-        yield dg.RunRequest("sources", asset_selection=assets, tags=range_tags(list(work.sources)))
-    if work.ready:
-        targets = [selection.targets[name] for name in work.ready]
+    if keys := [key for key in selection.partitions if any(key in own.sources for own in work.values())]:
+        assets = source_assets_of([name for name, own in work.items() if own.sources])
+        assets += assets_of(selection.targets[name] for own in work.values() for name in own.waiting)
+        yield dg.RunRequest("sources", asset_selection=assets, tags=range_tags(keys))
+    if targets := [selection.targets[name] for own in work.values() for name in own.ready]:
         any_key = next(iter(targets[0].partitions))  # the job is partitioned, though these assets are not
         yield dg.RunRequest("datasets", asset_selection=assets_of(targets), tags=range_tags([any_key]))
 

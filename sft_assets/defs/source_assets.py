@@ -5,19 +5,20 @@ from typing import Any
 
 import dagster as dg
 
-from sft_assets.checks.verdicts import check_source, failures
+from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.defs import metadata
 from sft_assets.defs.io_managers import io_manager_key
 from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.runs import SINGLE_RUN
+from sft_assets.defs.runs import RAW, SINGLE_RUN, tokenizer_key, tokens_key
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
+from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import freeze
 from sft_assets.stages.pin import Pinned
-from sft_assets.stages.tokenize import save_indexes, tokenize
+from sft_assets.stages.tokenize import save_indexes, token_verdicts, tokenize
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
@@ -30,25 +31,21 @@ _CHECKS = {
 
 
 def source_assets(selection: Selection) -> list[dg.AssetsDefinition]:
-    partitions = selection.partitions
-    by_source = dg.StaticPartitionsDefinition(list(partitions))
-    common: dict[str, Any] = {"group_name": "sources", "backfill_policy": SINGLE_RUN}
+    """Returns `raw`, and a tokenizer with its tokens for the first and for each further one that a dataset has."""
+    # A run has one set of partitions, so all the tokens share it, though a tokenizer needs only some of the sources.
+    by_source = dg.StaticPartitionsDefinition(list(selection.partitions))
+    assets = [_raw_asset(selection, by_source)]
+    for name in dict.fromkeys([None, *(part.tokenizer_name for part in selection.by_tokenizer())]):
+        assets += [_tokenizer_asset(selection, name), _tokens_asset(selection, name, by_source)]
+    return assets
 
-    @dg.asset(kinds={"huggingface"}, io_manager_key=io_manager_key("tokenizer"), **common)
-    def tokenizer(context: dg.AssetExecutionContext, sft_store: dg.ResourceParam[Store]) -> dg.Output[FrozenTokenizer]:
-        """The tokenizer with its added tokens and its chat template, frozen into a folder."""
-        with reporting_to(context.log):
-            frozen = freeze(selection.tokenizer, sft_store)
-        for warning in frozen.info.warnings:
-            context.log.warning(warning)
-        version = dg.DataVersion(frozen.info.inputs_fingerprint)
-        return dg.Output(frozen, metadata=metadata.of_tokenizer(frozen.info), data_version=version)
 
-    @dg.asset(partitions_def=by_source, io_manager_key=io_manager_key("raw"), **common)
+def _raw_asset(selection: Selection, by_source: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
+    @dg.asset(partitions_def=by_source, io_manager_key=io_manager_key("raw"), **_placed(None))
     def raw(context: dg.AssetExecutionContext, sft_pins: dg.ResourceParam[Pins]) -> Pinned:
         """Each source's files, pinned by commit, size and content. No data is copied."""
         with reporting_to(context.log):
-            pinned = sft_pins.of(_selected(context, partitions))
+            pinned = sft_pins.of(_selected(context, selection.partitions))
             for key, source in pinned.sources.items():
                 context.add_asset_metadata(metadata.of_raw(source.raw), partition_key=key)
             # Failing here would keep `tokens` from the other sources. It fails for these instead.
@@ -57,15 +54,44 @@ def source_assets(selection: Selection) -> list[dg.AssetsDefinition]:
                 context.log.error(error)
             if not pinned.sources:
                 raise UserError("\n".join(pinned.failures.values()))
+        for warning in selection.warnings:
+            context.log.warning(warning)
         return pinned
 
+    return raw
+
+
+def _tokenizer_asset(selection: Selection, name: str | None) -> dg.AssetsDefinition:
     @dg.asset(
+        key=tokenizer_key(name), kinds={"huggingface"}, io_manager_key=io_manager_key("tokenizer"), **_placed(name)
+    )
+    def tokenizer(context: dg.AssetExecutionContext, sft_store: dg.ResourceParam[Store]) -> dg.Output[FrozenTokenizer]:
+        """The tokenizer with its added tokens and its chat template, frozen into a folder."""
+        with reporting_to(context.log):
+            frozen = freeze(selection.part(name).tokenizer, sft_store.for_tokenizer(name))
+        for warning in frozen.info.warnings:
+            context.log.warning(with_keys_of(name, warning))
+        version = dg.DataVersion(frozen.info.inputs_fingerprint)
+        return dg.Output(frozen, metadata=metadata.of_tokenizer(frozen.info), data_version=version)
+
+    return tokenizer
+
+
+def _tokens_asset(
+    selection: Selection, name: str | None, by_source: dg.StaticPartitionsDefinition
+) -> dg.AssetsDefinition:
+    asset_key, needed = tokens_key(name), selection.part(name).partitions
+
+    @dg.asset(
+        key=asset_key,
+        ins={"tokenizer": dg.AssetIn(tokenizer_key(name)), "raw": dg.AssetIn(RAW)},
         partitions_def=by_source,
         io_manager_key=io_manager_key("tokens"),
         check_specs=[
-            dg.AssetCheckSpec(name, asset="tokens", description=text, blocking=True) for name, text in _CHECKS.items()
+            dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True)
+            for check, text in _CHECKS.items()
         ],
-        **common,
+        **_placed(name),
     )
     def tokens(
         context: dg.AssetExecutionContext,
@@ -75,28 +101,40 @@ def source_assets(selection: Selection) -> list[dg.AssetsDefinition]:
         sft_workers: dg.ResourceParam[Workers],
     ) -> Iterator[Any]:
         """Each source's token shards, with the segments that loss masks are derived from."""
+        store = sft_store.for_tokenizer(name)
         with reporting_to(context.log):
-            _selected(context, partitions)
-            result = tokenize(raw, tokenizer.info, sft_store, sft_workers)
-            indexes = result.indexes
-            described = {key: metadata.of_tokens(own, result.rebuilt_because.get(key)) for key, own in indexes.items()}
-            verdicts = [
-                verdict for key, own in indexes.items() for verdict in check_source(own, partitions[key].checks)
-            ]
+            skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in needed]
+            result = tokenize(_without(skipped, raw), tokenizer.info, store, sft_workers)
+            reasons = result.rebuilt_because
+            described = {key: metadata.of_tokens(own, reasons.get(key), name) for key, own in result.indexes.items()}
+            described |= {key: {"skipped": "No dataset with this tokenizer has this source."} for key in skipped}
+            verdicts = token_verdicts(result, needed, name)
             if result.failures:  # a failed step has no output, so the sources that finished are recorded by hand
-                save_indexes(result, sft_store)
+                save_indexes(result, store)
                 for key, shown in described.items():
-                    yield dg.AssetMaterialization("tokens", partition=key, metadata=shown)
+                    yield dg.AssetMaterialization(asset_key, partition=key, metadata=shown)
                 raise UserError("\n".join([*result.failures.values(), *failures(verdicts)]))
         for key, shown in described.items():
             context.add_asset_metadata(shown, partition_key=key)
         yield dg.MaterializeResult(value=result, check_results=metadata.check_results(context.log, _CHECKS, verdicts))
 
-    return [tokenizer, raw, tokens]
+    return tokens
+
+
+def _placed(tokenizer_name: str | None) -> dict[str, Any]:
+    """Returns the arguments of `dg.asset` for an asset that is shared, or is of a further tokenizer."""
+    return {"group_name": (tokenizer_name or "sources").replace("-", "_"), "backfill_policy": SINGLE_RUN}
+
+
+def _without(keys: list[str], pinned: Pinned) -> Pinned:
+    return Pinned(
+        {key: source for key, source in pinned.sources.items() if key not in keys},
+        {key: failure for key, failure in pinned.failures.items() if key not in keys},
+    )
 
 
 def benchmarks_asset(selection: Selection) -> dg.AssetsDefinition:
-    @dg.asset(io_manager_key=io_manager_key("benchmarks"), group_name="sources", backfill_policy=SINGLE_RUN)
+    @dg.asset(io_manager_key=io_manager_key("benchmarks"), **_placed(None))
     def benchmarks(context: dg.AssetExecutionContext, sft_pins: dg.ResourceParam[Pins]) -> dg.Output[PinnedBenchmarks]:
         """The test items that datasets must not hold, pinned by their files. They are never trained on."""
         with reporting_to(context.log):

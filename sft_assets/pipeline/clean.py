@@ -23,7 +23,7 @@ from sft_assets.stages.token_keys import file_key, token_settings
 from sft_assets.stages.write import output_fingerprint
 from sft_assets.store.atomic import discard, leftovers_of
 from sft_assets.store.distrust import distrusts
-from sft_assets.store.root import Root
+from sft_assets.store.root import Root, split_tokens_key
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
 
@@ -35,20 +35,27 @@ def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[in
     root = store.root
     with store.writing():
         others = claims_of_others(store, selection.targets)
-        tokenizer = stored_tokenizer(selection.tokenizer, store)
-        wanted = {key for partition in selection.partitions.values() for key in _file_keys(partition, tokenizer, store)}
+        parts = [(part, store.for_tokenizer(part.tokenizer_name)) for part in selection.by_tokenizer()]
+        wanted = {key for part, view in parts for key in _wanted_file_keys(part, view)}
         wanted |= {key for other in others for key in _claimed_file_keys(other, root)}
-        sources = {*selection.partitions, *(key for other in others for key in (*other.file_keys, *other.unfinished))}
+        sources = {view.root.tokens_key(key) for part, view in parts for key in part.partitions}
+        sources |= {key for other in others for key in (*other.file_keys, *other.unfinished)}
         unused = [*_unused_of_sources(sources, wanted, root), *_unused_of_datasets(selection, others, store)]
         unused += unused_scans(root, wanted, set(unused))
+        unused += _unused_of_tokenizers({*selection.parts, *(split_tokens_key(key)[0] for key in sources)}, root)
         unused += [] if others else _unused_benchmarks(selection, root)  # others may have pinned them
         figures = _files_and_bytes(unused)
         if not dry_run:
             _remove(unused, root)
             # A machine that has not built yet doesn't know which shards are wanted.
-            if store.mirror and all(stored_index(key, store) for key in selection.partitions):
+            if store.mirror and all(stored_index(key, view) for part, view in parts for key in part.partitions):
                 store.mirror.remove_shards_except(wanted)
     return figures
+
+
+def _wanted_file_keys(part: Selection, store: Store) -> list[str]:
+    tokenizer = stored_tokenizer(part.tokenizer, store)
+    return [key for partition in part.partitions.values() for key in _file_keys(partition, tokenizer, store)]
 
 
 def _file_keys(partition: Partition, tokenizer: TokenizerInfo | None, store: Store) -> list[str]:
@@ -74,12 +81,19 @@ def _claimed_file_keys(claim: Claim, root: Root) -> Iterator[str]:
         yield from (folder.name for folder in root.shards.glob("*") if folder.stat().st_mtime_ns >= since)
 
 
-def _unused_of_sources(source_keys: set[str], file_keys: set[str], root: Root) -> list[Path]:
+def _unused_of_sources(tokens_keys: set[str], file_keys: set[str], root: Root) -> list[Path]:
     shards = [folder for folder in root.shards.glob("*") if folder.name not in file_keys]
     drafts = [draft for key in file_keys for draft in (root.shards / key).glob(".*.draft")]
     records = {*root.raw("").parent.glob("*"), *root.tokens("").parent.glob("*")}
-    records -= {path for key in source_keys for path in (root.raw(key), root.tokens(key))}
+    for tokenizer_name, source in map(split_tokens_key, tokens_keys):
+        records -= {root.raw(source), Root(root.path, tokenizer_name).tokens(source)}
     return [*shards, *drafts, *records]
+
+
+def _unused_of_tokenizers(names: set[str | None], root: Root) -> list[Path]:
+    """Returns the frozen tokenizers other than these and the first, and what freezing these left."""
+    kept = {Root(root.path, name).tokenizer for name in {None, *names}}
+    return [*(set(root.all_tokenizers()) - kept), *(leftover for folder in kept for leftover in leftovers_of(folder))]
 
 
 def _unused_benchmarks(selection: Selection, root: Root) -> set[Path]:
@@ -101,7 +115,6 @@ def _unused_of_datasets(selection: Selection, others: list[Claim], store: Store)
         yield from leftovers_of(root.published(name))
         yield from root.builds(name).glob(".*.draft")
         yield from root.builds(name).glob(".*.previous*")
-    yield from leftovers_of(root.tokenizer)
 
 
 def _published_from(target: Target, manifest: Manifest | None) -> set[str]:

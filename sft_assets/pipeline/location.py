@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.model import Recipe
+from sft_assets.recipe.tokenizer import section_of
 from sft_assets.store.store import Store
 
 
@@ -13,10 +14,12 @@ def store_for(recipe: Recipe) -> Store:
     store = Store.at(recipe.root, recipe.file)
     inputs = {f"sources.{key}.path": source.path for key, source in recipe.sources.items()}
     inputs |= {f"benchmarks.{name}.path": benchmark.path for name, benchmark in recipe.benchmarks.items()}
-    inputs["tokenizer.name"] = recipe.tokenizer.name
-    inputs["tokenizer.chat_template"] = recipe.tokenizer.chat_template
+    for name, tokenizer in recipe.all_tokenizers.items():
+        inputs[f"{section_of(name)}.name"] = tokenizer.name
+        inputs[f"{section_of(name)}.chat_template"] = tokenizer.chat_template
     paths = {key: Path(os.path.realpath(path)) for key, path in inputs.items() if path and Path(path).is_absolute()}
-    for folder in (store.root.tokenizer, *map(store.root.published, recipe.datasets)):
+    frozen = [store.for_tokenizer(name).root.tokenizer for name in recipe.all_tokenizers]
+    for folder in (*frozen, *map(store.root.published, recipe.datasets)):
         replaced = os.path.realpath(folder)
         for key, path in paths.items():
             if path.is_relative_to(replaced):

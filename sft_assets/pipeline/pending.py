@@ -13,6 +13,7 @@ from sft_assets.stages.publish import dataset_fingerprint
 from sft_assets.stages.read_back import mask_verdict
 from sft_assets.stages.token_keys import why_stale
 from sft_assets.stages.write import output_fingerprint
+from sft_assets.tokenizer.frozen import TokenizerInfo
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
     inputs = curated_inputs(target, snapshot.pinned.sources, snapshot.benchmarks) if target.is_curated else {}
     curated_key = curated_fingerprint(inputs) if inputs else None
     plan_key = plan_fingerprint(target, sources, snapshot.tokenizer, curated_key)
-    work = _work_after_curating(target, curated_key, plan_key, stored)
+    work = _work_after_curating(target, snapshot.tokenizer, curated_key, plan_key, stored)
     if curated_key is None or curated_key in stored.curated:
         return work
     if work is None or "mix" not in work.steps:
@@ -89,10 +90,10 @@ def _changed_inputs(inputs: dict[str, str], stored: StoredDataset) -> str | None
 
 
 def _work_after_curating(
-    target: Target, curated_key: str | None, plan_key: str, stored: StoredDataset
+    target: Target, tokenizer: TokenizerInfo, curated_key: str | None, plan_key: str, stored: StoredDataset
 ) -> DatasetWork | None:
     if plan_key not in stored.plans:
-        return DatasetWork(["mix", *target.formats, "published"], _why_no_plan(target, plan_key, stored))
+        return DatasetWork(["mix", *target.formats, "published"], _why_no_plan(target, tokenizer, plan_key, stored))
 
     output_keys = {format: output_fingerprint(target, plan_key, format) for format in target.formats}
     problems = {
@@ -102,17 +103,20 @@ def _work_after_curating(
         why = "; ".join(f"{format} {problem}" for format, problem in unfinished.items())
         return DatasetWork([*unfinished, "published"], why)
 
-    why_publish = _why_publish({curated_key, plan_key}, list(output_keys.values()), stored)
+    why_publish = _why_publish(target, {curated_key, plan_key}, list(output_keys.values()), stored)
     return DatasetWork(["published"], why_publish) if why_publish else None
 
 
-def _why_no_plan(target: Target, plan_key: str, stored: StoredDataset) -> str:
+def _why_no_plan(target: Target, tokenizer: TokenizerInfo, plan_key: str, stored: StoredDataset) -> str:
     manifest = stored.manifest
     if manifest is None:
         return "it has not been built"
     if manifest.fingerprints["mix"] == plan_key:
         return "its plan is damaged or missing"
     changed = [f"`{key}`" for key, value in target.settings.items() if manifest.settings.get(key, value) != value]
+    of_tokenizer = {"vocabulary": tokenizer.vocabulary_fingerprint, "template": tokenizer.template_fingerprint}
+    if any(manifest.fingerprints.get(key, value) != value for key, value in of_tokenizer.items()):
+        changed.append("its tokenizer")
     return f"{' and '.join(changed) or 'its sources'} changed"
 
 
@@ -127,8 +131,10 @@ def _output_problem(target: Target, plan: PlanRecord, key: str, stored: StoredDa
     return None
 
 
-def _why_publish(earlier_keys: set[str | None], output_keys: list[str], stored: StoredDataset) -> str | None:
-    if stored.manifest is None or stored.manifest.fingerprints["dataset"] != dataset_fingerprint(output_keys):
+def _why_publish(
+    target: Target, earlier_keys: set[str | None], output_keys: list[str], stored: StoredDataset
+) -> str | None:
+    if stored.manifest is None or stored.manifest.fingerprints["dataset"] != dataset_fingerprint(target, output_keys):
         return "these outputs have not been published"
     if not stored.is_published_whole:
         return "the published files are not the stored ones"

@@ -2,7 +2,7 @@
 
 import logging
 
-from sft_assets.checks.verdicts import check_source, failures
+from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.curation.curated import Curated
@@ -15,15 +15,14 @@ from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.pipeline.stored import load_tokens
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
-from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target, select_all
-from sft_assets.recipe.tokenizer import TokenizerSpec
+from sft_assets.recipe.tokenizer import section_of
 from sft_assets.stages.curate_keys import save_benchmarks, save_curated
 from sft_assets.stages.freeze import freeze, save_tokenizer
 from sft_assets.stages.mix import mix, save_plan
-from sft_assets.stages.pin import save_pins
+from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.publish import publish
-from sft_assets.stages.tokenize import Tokenized, save_indexes, tokenize
+from sft_assets.stages.tokenize import Tokenized, save_indexes, token_verdicts, tokenize
 from sft_assets.stages.write import save_output, write
 from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
@@ -48,29 +47,38 @@ def _build(recipe: Recipe) -> dict[str, str]:
     pins = Pins(store)
     problems = []
     with Workers.of(recipe.executor, recipe.workers) as workers, store.writing():
-        work = begin(selection, store, pins, workers)
-        if work.sources:
-            partitions = [selection.partitions[key] for key in work.sources]
-            problems += _build_sources(partitions, selection.tokenizer, store, pins, workers)
-            work = pending(selection, take_snapshot(selection, store, pins))
-        for name in work.ready:
-            target = selection.targets[name]
-            try:
-                _build_dataset(target, load_tokens(target, selection.tokenizer, store, pins), store, pins, workers)
-            except UserError as error:
-                problems.append(str(error))
+        for part, work in begin(selection, store, pins, workers):
+            problems += _build_part(part, work, store.for_tokenizer(part.tokenizer_name), pins, workers)
     if problems:
-        raise UserError("\n".join(problems))
+        raise UserError("\n".join(dict.fromkeys(problems)))  # a source that can't be read fails under each tokenizer
     return {name: store.address_of(name) for name in selection.targets}
 
 
-def begin(selection: Selection, store: Store, pins: Pins, workers: Workers, repair: bool = False) -> Pending:
-    """Starts a build, under the store's lock: pins the sources, and returns what is pending."""
+def begin(
+    selection: Selection, store: Store, pins: Pins, workers: Workers, repair: bool = False
+) -> list[tuple[Selection, Pending]]:
+    """Starts a build, under the store's lock: pins the sources, and returns each tokenizer's part with its work."""
+    for warning in selection.warnings:
+        log.warning("%s", warning)
+    parts = selection.by_tokenizer()
+    _warn_of_shared_ids(parts, pins.of(selection.partitions.values()))
+    return [
+        (part, _begin_part(part, store.for_tokenizer(part.tokenizer_name), pins, workers, repair)) for part in parts
+    ]
+
+
+def _warn_of_shared_ids(parts: list[Selection], pinned: Pinned) -> None:
+    for key, source in pinned.sources.items():
+        sections = [f"`{section_of(part.tokenizer_name)}`" for part in parts if key in part.partitions]
+        if source.raw.shape.tokenized and len(sections) > 1:
+            message = "%s: its rows are token ids, and are taken as they are by %s. Those need the same vocabulary."
+            log.warning(message, key, " and ".join(sections))
+
+
+def _begin_part(selection: Selection, store: Store, pins: Pins, workers: Workers, repair: bool) -> Pending:
     snapshot = take_snapshot(selection, store, pins)
     save_pins(snapshot.pinned, store)  # or a touched file would be hashed at every build
     save_benchmarks(snapshot.benchmarks, store)
-    for name in selection.unused_benchmarks:
-        log.warning("benchmarks.%s: no dataset's `decontaminate` names it, so no row is searched for its items.", name)
     work = pending(selection, snapshot)
     if expose_rot(selection, work, store, everything=repair):
         work = pending(selection, take_snapshot(selection, store, pins))
@@ -93,19 +101,31 @@ def _restore_scans(selection: Selection, work: Pending, store: Store, pins: Pins
             restore_scans(target, tokens, pinned, benchmarks, store, workers)
 
 
-def _build_sources(
-    partitions: list[Partition], spec: TokenizerSpec, store: Store, pins: Pins, workers: Workers
-) -> list[str]:
-    """Tokenizes and checks these sources, and returns what is wrong with any of them."""
-    tokenizer = freeze(spec, store)
-    save_tokenizer(tokenizer, store)
-    tokens = tokenize(pins.of(partitions), tokenizer.info, store, workers)
-    save_indexes(tokens, store)
-    problems = list(tokens.failures.values())
-    for partition in partitions:
-        if partition.key in tokens.indexes:
-            problems += failures(check_source(tokens.indexes[partition.key], partition.checks))
+def _build_part(part: Selection, work: Pending, store: Store, pins: Pins, workers: Workers) -> list[str]:
+    """Does one tokenizer's work, and returns what went wrong."""
+    problems = []
+    if work.sources:
+        try:
+            problems += _build_sources(part, list(work.sources), store, pins, workers)
+        except UserError as error:  # such as a tokenizer that doesn't load, which stops no other
+            return [str(error)]
+        work = pending(part, take_snapshot(part, store, pins))
+    for name in work.ready:
+        target = part.targets[name]
+        try:
+            _build_dataset(target, load_tokens(target, part.tokenizer, store, pins), store, pins, workers)
+        except UserError as error:
+            problems.append(str(error))
     return problems
+
+
+def _build_sources(part: Selection, keys: list[str], store: Store, pins: Pins, workers: Workers) -> list[str]:
+    """Tokenizes and checks these sources, and returns what is wrong with any of them."""
+    tokenizer = freeze(part.tokenizer, store)
+    save_tokenizer(tokenizer, store)
+    tokens = tokenize(pins.of(part.partitions[key] for key in keys), tokenizer.info, store, workers)
+    save_indexes(tokens, store)
+    return [*tokens.failures.values(), *failures(token_verdicts(tokens, part.partitions, part.tokenizer_name))]
 
 
 def _curate(target: Target, tokens: Tokenized, store: Store, pins: Pins, workers: Workers) -> Curated:

@@ -42,6 +42,8 @@ class Snapshot:
 
 def take_snapshot(selection: Selection, store: Store, pins: Pins) -> Snapshot:
     """Looks at the sources and the store, and writes nothing. It reads a large file only if that was touched."""
+    assert not selection.parts, "a snapshot is of one tokenizer's part"
+    store = store.for_tokenizer(selection.tokenizer_name)
     return Snapshot(
         tokenizer=stored_tokenizer(selection.tokenizer, store),
         pinned=pins.of(selection.partitions.values()),

@@ -8,7 +8,7 @@ from sft_assets.curation.curated import Curated
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Target
-from sft_assets.recipe.tokenizer import TokenizerSpec
+from sft_assets.recipe.tokenizer import TokenizerSpec, tokens_label
 from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs, stored_curated
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.mix import checked_inputs, plan_fingerprint, stored_plan
@@ -20,6 +20,7 @@ from sft_assets.store.store import Store
 
 def load_tokens(target: Target, spec: TokenizerSpec, store: Store, pins: Pins) -> Tokenized:
     """Returns the tokens of a dataset's sources. Those that are not current are among its failures."""
+    store = store.for_tokenizer(target.tokenizer_name)
     tokenizer = stored_tokenizer(spec, store)
     if tokenizer is None:
         raise UserError(f"{target.name} can't be mixed: the tokenizer is missing or out of date. Build it first.")
@@ -28,7 +29,8 @@ def load_tokens(target: Target, spec: TokenizerSpec, store: Store, pins: Pins) -
     for key, source in pinned.sources.items():
         stored = stored_tokens(key, store)
         if why := why_stale(source, tokenizer, stored):
-            tokens.failures[key] = f"{key}: its tokens are not current ({why}). Build it first."
+            label = tokens_label(target.tokenizer_name, key)
+            tokens.failures[key] = f"{label}: its tokens are not current ({why}). Build it first."
         elif stored:
             tokens.indexes[key] = stored.index
     return tokens

@@ -92,7 +92,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
 
 def _refuse_nul_in_paths(recipe: Recipe, path: Path) -> None:
     specs = (*recipe.sources.values(), *recipe.benchmarks.values())
-    paths = [recipe.root, recipe.tokenizer.name, recipe.tokenizer.chat_template]
+    paths = [recipe.root, *(path for own in recipe.all_tokenizers.values() for path in (own.name, own.chat_template))]
     paths += [getattr(spec, key, None) or "" for spec in specs for key in ("path", "transform")]
     if any("\0" in own for own in paths):
         raise UserError(f"{path}: a path has a NUL, which YAML makes of `\\0`. Write it with `/`, in single quotes.")

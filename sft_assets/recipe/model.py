@@ -15,7 +15,7 @@ from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.section import Name, Section
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.recipe.tokenizer import BUILT_IN_TEMPLATES, TokenizerSpec
+from sft_assets.recipe.tokenizer import TokenizerSpec
 
 
 class Recipe(Section):
@@ -24,6 +24,7 @@ class Recipe(Section):
     executor: Literal["local", "ray"] = "local"
     schedule: str = "0 2 * * *"
     tokenizer: TokenizerSpec
+    tokenizers: dict[Name, TokenizerSpec] = {}
     sources: Annotated[dict[Name, SourceSpec], Field(min_length=1)]
     benchmarks: dict[Name, BenchmarkSpec] = {}
     checks: Checks = Checks()
@@ -39,12 +40,29 @@ class Recipe(Section):
         """The file that it was read from, which tells it from the other recipes of its root."""
         return self._file
 
+    @property
+    def all_tokenizers(self) -> dict[str | None, TokenizerSpec]:
+        """The first tokenizer, under None, and then the further ones."""
+        return dict([(None, self.tokenizer), *self.tokenizers.items()])
+
     @model_validator(mode="after")
-    def _distinct_datasets(self) -> Self:
-        seen: dict[str, str] = {}
-        for name in self.datasets:
-            if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
-                raise ValueError(f"datasets: `{name}` and `{other}` differ too little to be told apart everywhere.")
+    def _distinct_names(self) -> Self:
+        for key, names in (("datasets", self.datasets), ("tokenizers", self.tokenizers)):
+            seen: dict[str, str] = {}
+            for name in names:
+                if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
+                    raise ValueError(f"{key}: `{name}` and `{other}` differ too little to be told apart everywhere.")
+        return self
+
+    @model_validator(mode="after")
+    def _known_tokenizers(self) -> Self:
+        for dataset, spec in self.datasets.items():
+            if spec.tokenizer is not None and spec.tokenizer not in self.tokenizers:
+                hint = suggest(spec.tokenizer, self.tokenizers) if self.tokenizers else "Add it there."
+                raise ValueError(
+                    f"datasets.{dataset}.tokenizer: there is no `{spec.tokenizer}` under `tokenizers`. {hint} "
+                    "Without this key, a dataset has the recipe's `tokenizer`."
+                )
         return self
 
     @model_validator(mode="after")
@@ -66,17 +84,12 @@ class Recipe(Section):
             path = path.removeprefix("file://")
             return path if "://" in path else str(folder / Path(path).expanduser())
 
-        name, template = self.tokenizer.name, self.tokenizer.chat_template
-        is_folder = name.startswith((".", "~")) or Path(anchor(name)).is_dir()
-        is_file = template not in ("tokenizer", *BUILT_IN_TEMPLATES)
-        tokenizer = self.tokenizer.model_copy(
-            update={
-                "name": anchor(name) if is_folder else name,
-                "chat_template": anchor(template) if is_file else template,
-            }
-        )
-        sources = {key: source.anchored(anchor) for key, source in self.sources.items()}
-        benchmarks = {name: benchmark.anchored(anchor) for name, benchmark in self.benchmarks.items()}
         return self.model_copy(
-            update={"root": anchor(self.root), "tokenizer": tokenizer, "sources": sources, "benchmarks": benchmarks}
+            update={
+                "root": anchor(self.root),
+                "tokenizer": self.tokenizer.anchored(anchor),
+                "tokenizers": {name: tokenizer.anchored(anchor) for name, tokenizer in self.tokenizers.items()},
+                "sources": {key: source.anchored(anchor) for key, source in self.sources.items()},
+                "benchmarks": {name: benchmark.anchored(anchor) for name, benchmark in self.benchmarks.items()},
+            }
         )

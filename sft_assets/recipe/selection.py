@@ -1,8 +1,9 @@
 """What a recipe asks for, with its patterns resolved: all of it, or the part that a command names."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import Any
 
 from sft_assets.core.errors import UserError, suggest
@@ -23,6 +24,7 @@ class Target:
     spec: DatasetSpec
     partitions: dict[str, Partition]  # in the order of its `sources`
     benchmarks: dict[str, BenchmarkSpec] = field(default_factory=dict)  # those that `decontaminate` names
+    tokenizer_name: str | None = None  # it is taken out of `spec`, since a plan goes by the tokens and not by a name
 
     @property
     def is_curated(self) -> bool:
@@ -40,7 +42,7 @@ class Target:
     @property
     def settings(self) -> dict[str, Any]:
         """Returns the keys that decide its plan, as its manifest gives them."""
-        return self.spec.model_dump(mode="json", exclude={"outputs", "sources"})
+        return self.spec.model_dump(mode="json", exclude={"outputs", "sources", "tokenizer"})
 
     def weights(self) -> list[tuple[list[str], float]]:
         """Returns each entry of `repeat` or `shares`, as the sources that it names and their weight."""
@@ -82,10 +84,21 @@ class Target:
 
 @dataclass(frozen=True)
 class Selection:
+    """Some sources and datasets. With several tokenizers it has a part for each, which is a selection with just one."""
+
     tokenizer: TokenizerSpec
     partitions: dict[str, Partition]  # in the recipe's order
     targets: dict[str, Target]
-    unused_benchmarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # of the recipe as a whole
+    tokenizer_name: str | None = None
+    parts: dict[str | None, "Selection"] = field(default_factory=dict)  # by their tokenizers' names
+
+    def part(self, tokenizer_name: str | None) -> "Selection":
+        return self.parts[tokenizer_name] if self.parts else self
+
+    def by_tokenizer(self) -> list["Selection"]:
+        """Returns the part of each tokenizer that has something to tokenize."""
+        return [part for part in self.parts.values() if part.partitions] if self.parts else [self]
 
     @property
     def benchmarks(self) -> dict[str, BenchmarkSpec]:
@@ -96,11 +109,14 @@ class Selection:
         for name in datasets:
             if name not in self.targets:
                 raise UserError(f"--dataset: the recipe has no dataset `{name}`. {suggest(name, self.targets)}")
-        targets = {name: self.targets[name] for name in datasets}
-        keys = set(match_keys(sources, self.partitions, "--source"))
-        keys.update(key for target in targets.values() for key in target.partitions)
+        return self._only(match_keys(sources, self.partitions, "--source"), datasets)
+
+    def _only(self, source_keys: Collection[str], datasets: list[str]) -> "Selection":
+        targets = {name: self.targets[name] for name in datasets if name in self.targets}
+        keys = {*source_keys, *(key for target in targets.values() for key in target.partitions)}
         partitions = {key: partition for key, partition in self.partitions.items() if key in keys}
-        return Selection(self.tokenizer, partitions, targets)
+        parts = {name: part._only(source_keys, datasets) for name, part in self.parts.items()}
+        return replace(self, partitions=partitions, targets=targets, parts=parts)
 
 
 def select_all(recipe: Recipe) -> Selection:
@@ -108,7 +124,46 @@ def select_all(recipe: Recipe) -> Selection:
     targets = {}
     for name, spec in recipe.datasets.items():
         keys = match_keys(spec.sources, partitions, f"datasets.{name}.sources")
-        targets[name] = Target(name, spec, {key: partitions[key] for key in keys}, recipe.benchmarks_for(spec))
+        own, unnamed = {key: partitions[key] for key in keys}, spec.model_copy(update={"tokenizer": None})
+        targets[name] = Target(name, unnamed, own, recipe.benchmarks_for(spec), spec.tokenizer)
         targets[name].check()
-    unused = [name for name in recipe.benchmarks if not any(name in own.benchmarks for own in targets.values())]
-    return Selection(recipe.tokenizer, partitions, targets, tuple(unused))
+    whole = Selection(recipe.tokenizer, partitions, targets)
+    parts = {name: _part(whole, name, spec) for name, spec in recipe.all_tokenizers.items() if recipe.tokenizers}
+    warnings = (*_unused(recipe, list(targets.values())), *_sides_by_tokens(list(targets.values())))
+    return replace(whole, warnings=warnings, parts=parts)
+
+
+def _part(whole: Selection, name: str | None, spec: TokenizerSpec) -> Selection:
+    """Returns a tokenizer's datasets with their sources. The first also has the sources that no dataset uses."""
+    datasets = [target.name for target in whole.targets.values() if target.tokenizer_name == name]
+    used = {key for target in whole.targets.values() for key in target.partitions}
+    part = whole._only([] if name else whole.partitions.keys() - used, datasets)
+    return replace(part, tokenizer=spec, tokenizer_name=name)
+
+
+def _unused(recipe: Recipe, targets: list[Target]) -> Iterator[str]:
+    """Yields a warning for each benchmark and each tokenizer that no dataset has."""
+    for name in recipe.benchmarks:
+        if not any(name in target.benchmarks for target in targets):
+            yield f"benchmarks.{name}: no dataset's `decontaminate` names it, so no row is searched for its items."
+    used = {target.tokenizer_name for target in targets}
+    if None not in used:
+        yield "tokenizer: no dataset has it, since each names one of `tokenizers`."
+    for name in recipe.tokenizers:
+        if name not in used:
+            yield f"tokenizers.{name}: no dataset has it, so it is not loaded. Give a dataset `tokenizer: {name}`."
+
+
+def _sides_by_tokens(targets: list[Target]) -> Iterator[str]:
+    """Yields a warning for each dataset whose split goes by tokens, where another tokenizer splits the same rows."""
+    warned = set()
+    for target, other in permutations([target for target in targets if target.spec.validation], 2):
+        share = target.spec.validation
+        if isinstance(share, Validation) or target.tokenizer_name == other.tokenizer_name or target.name in warned:
+            continue
+        if target.partitions.keys() & other.partitions.keys():
+            warned.add(target.name)
+            yield (
+                f"datasets.{target.name}.validation: a bare number draws by tokens, so it holds out other rows than "
+                f"`{other.name}`, which has another tokenizer. Give both `validation: {{share: {share}}}`."
+            )

@@ -19,6 +19,7 @@ from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.model import Recipe
 from sft_assets.shards.stored import stored_index
 from sft_assets.store.atomic import load_record, save_record
+from sft_assets.store.root import split_tokens_key
 from sft_assets.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Claim(msgspec.Struct):
     file: str
     file_from_root: str  # which still holds after the project is moved or copied
     datasets: list[str] = []
-    file_keys: dict[str, list[str]] = {}  # of each source's shards
+    file_keys: dict[str, list[str]] = {}  # of each source's shards, by `Root.tokens_key`
     unfinished: dict[str, int] = {}  # the sources that it began to tokenize, with the time in nanoseconds
 
 
@@ -45,8 +46,11 @@ class _Claimant:
     def builds(self, dataset: str) -> bool:
         return self.recipe is None or dataset in self.recipe.datasets
 
-    def reads(self, source_key: str) -> bool:
-        return self.recipe is None or source_key.partition("/")[0] in self.recipe.sources
+    def reads(self, tokens_key: str) -> bool:
+        if self.recipe is None:
+            return True
+        tokenizer, source = split_tokens_key(tokens_key)
+        return tokenizer in self.recipe.all_tokenizers and source.partition("/")[0] in self.recipe.sources
 
 
 def require_unclaimed(dataset: str, store: Store) -> None:
@@ -67,12 +71,12 @@ def claim(store: Store, datasets: Iterable[str], sources: Iterable[str], unfinis
     for dataset in datasets:
         if dataset not in own.datasets and not _rival(dataset, claims, store):
             _take_over(dataset, own, claims)
-    for key in sources:
-        index = stored_index(key, store)
+    for source in sources:
+        index, key = stored_index(source, store), store.root.tokens_key(source)
         own.file_keys[key] = [file.key for file in index.files] if index else []
         own.unfinished.pop(key, None)
-    for key in unfinished:
-        own.unfinished.setdefault(key, time.time_ns())
+    for source in unfinished:
+        own.unfinished.setdefault(store.root.tokens_key(source), time.time_ns())
     if claims != _load(store):
         save_record(store.root.claims, claims)
 
@@ -100,7 +104,8 @@ def claims_of_others(store: Store, own_datasets: Collection[str]) -> list[Claim]
 
 def own_file_keys(source_key: str, store: Store) -> list[str]:
     """Returns the keys of the shards that the recipe's last build had for a source."""
-    return [key for own in _load(store).recipes if _is_own(own, store) for key in own.file_keys.get(source_key, [])]
+    tokens_key = store.root.tokens_key(source_key)
+    return [key for own in _load(store).recipes if _is_own(own, store) for key in own.file_keys.get(tokens_key, [])]
 
 
 def _load(store: Store) -> Claims:

@@ -1,6 +1,7 @@
 """Stage: find a dataset's contaminated rows, and then the near-duplicates among the rest. It reads no token."""
 
 import logging
+import shutil
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -27,7 +28,7 @@ from sft_assets.stages.scan import DatasetUnit, list_units, scan
 from sft_assets.stages.scan_task import ScanSettings
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.store.atomic import new_folder
-from sft_assets.store.fingerprint import seal_folder
+from sft_assets.store.fingerprint import checksum, seal_folder
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
@@ -54,6 +55,8 @@ def curate(
         if curated := stored_curated(target, key, store):
             return curated
         _require_text_to_decontaminate(target, sources)
+        if curated := _copy_of_twin(target, key, store):
+            return curated
         log.info("%s: curating", target.name)
 
         units, settings = list_units(sources, pinned.sources), _scan_settings(target, benchmarks)
@@ -88,6 +91,19 @@ def restore_scans(
     with store.writing():
         units = list_units(checked_inputs(target, tokens, store).sources, pinned.sources)
         scan(units, _scan_settings(target, benchmarks), store, workers)
+
+
+def _copy_of_twin(target: Target, key: str, store: Store) -> Curated | None:
+    """Returns a copy of the drops of a dataset that is curated alike, such as this one under another tokenizer."""
+    for twin in filter(None, map(Curated.load, sorted(store.root.work("").glob(f"*/{key}")))):
+        drops = twin.folder / DROPS_FILE
+        if drops.is_file() and checksum(drops) == twin.record.files[DROPS_FILE].xxh128:
+            log.info("%s: curated as %s was", target.name, twin.folder.parent.name)
+            folder = store.root.work(target.name) / key
+            with new_folder(folder, store.root.scratch) as unfinished:
+                shutil.copy2(drops, unfinished)  # with its time, so that its seal holds
+            return Curated(folder, twin.record)
+    return None
 
 
 def _scan_settings(target: Target, benchmarks: PinnedBenchmarks) -> ScanSettings:

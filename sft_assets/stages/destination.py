@@ -45,6 +45,5 @@ def _same_place(dataset: str, root: Root) -> Path | None:
     manifest = manifest_in(real)
     if manifest and manifest.dataset != dataset and root.published(manifest.dataset).resolve() == real:
         return root.published(manifest.dataset)
-    return next(
-        (own for own in (root.builds(""), root.store, root.tokenizer) if real.is_relative_to(own.resolve())), None
-    )
+    ours = (root.builds(""), root.store, *root.all_tokenizers())
+    return next((own for own in ours if real.is_relative_to(own.resolve())), None)

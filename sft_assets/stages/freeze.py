@@ -2,8 +2,11 @@
 
 import filecmp
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sft_assets.recipe.tokenizer import TokenizerSpec
+from sft_assets.core.errors import UserError
+from sft_assets.recipe.tokenizer import TokenizerSpec, section_of, with_keys_of
 from sft_assets.stages.upgrade import is_old_and_current
 from sft_assets.store.atomic import new_folder
 from sft_assets.store.records import has_checksum
@@ -20,8 +23,9 @@ def freeze(spec: TokenizerSpec, store: Store) -> FrozenTokenizer:
         return FrozenTokenizer.load(store.root.tokenizer)
     if not _is_all_published(store.root):
         require_replaceable(store.root.tokenizer, RECORD)
-    log.info("tokenizer: loading %s", spec.name)
-    return load_tokenizer(spec)
+    log.info("%s: loading %s", section_of(store.root.tokenizer_name), spec.name)
+    with naming_keys_of(store.root.tokenizer_name):
+        return load_tokenizer(spec)
 
 
 def save_tokenizer(tokenizer: FrozenTokenizer, store: Store) -> None:
@@ -41,10 +45,21 @@ def save_tokenizer(tokenizer: FrozenTokenizer, store: Store) -> None:
 def stored_tokenizer(spec: TokenizerSpec, store: Store) -> TokenizerInfo | None:
     """Returns the root's tokenizer, if it is the one that `spec` asks for."""
     info = load_info(store.root.tokenizer)
-    if info is None or not (info.inputs_fingerprint == inputs_fingerprint(spec) or is_old_and_current(info, spec)):
-        return None
+    with naming_keys_of(store.root.tokenizer_name):
+        if info is None or not (info.inputs_fingerprint == inputs_fingerprint(spec) or is_old_and_current(info, spec)):
+            return None
     store.seen[store.root.tokenizer] = info
     return info
+
+
+@contextmanager
+def naming_keys_of(tokenizer_name: str | None) -> Iterator[None]:
+    """Makes an error that is raised inside name this tokenizer's keys, and not the first one's."""
+    try:
+        yield
+    except UserError as error:
+        error.args = (with_keys_of(tokenizer_name, str(error)),)
+        raise
 
 
 def _is_all_published(root: Root) -> bool:

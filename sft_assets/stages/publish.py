@@ -15,6 +15,7 @@ from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns, 
 from sft_assets.published.build import NAME_DIGITS
 from sft_assets.published.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
+from sft_assets.recipe.tokenizer import section_of, with_keys_of
 from sft_assets.stages.builds import (
     build_folder,
     is_newest,
@@ -53,7 +54,7 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
             raise UserError("\n".join([f"{target.name} was not published:", *failed]))
 
         manifest = stored_manifest(target.name, store)
-        key = dataset_fingerprint([output.fingerprint for output in outputs])
+        key = dataset_fingerprint(target, [output.fingerprint for output in outputs])
         seals = [plan.record.files, *(output.record.files for output in outputs)]
         if not (manifest and manifest.fingerprints["dataset"] == key and is_intact(manifest, seals, store)):
             require_publishable(target.name, store)
@@ -67,7 +68,7 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
             note_as_newest(manifest, root)
         claim(store, [target.name], target.partitions)
         if store.mirror:
-            store.mirror.publish(target.name)
+            store.mirror.publish(target.name, root.tokenizer)
 
         in_use = {*manifest.fingerprints.values(), *(output.folder.name for output in outputs)}
         for folder in list(root.work(target.name).glob("*/")):
@@ -76,8 +77,9 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
         return manifest
 
 
-def dataset_fingerprint(output_fingerprints: list[str]) -> str:
-    return fingerprint(VERSION, output_fingerprints)
+def dataset_fingerprint(target: Target, output_fingerprints: list[str]) -> str:
+    """Returns what a published dataset goes by. A further tokenizer's name is in it, as its warnings name its keys."""
+    return fingerprint(VERSION, output_fingerprints, *filter(None, [target.tokenizer_name]))
 
 
 def stored_manifest(dataset: str, store: Store) -> Manifest | None:
@@ -150,7 +152,7 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         fingerprints["template"] = tokenizer.template_fingerprint
     if plan.curated:
         fingerprints["curated"] = plan.curated
-    warnings = _warnings(outputs, tokenizer)
+    warnings = [_for_tokenizer(target.tokenizer_name, warning) for warning in _warnings(outputs, tokenizer)]
     return Manifest(
         format_version=FORMAT_VERSION,
         dataset=target.name,
@@ -182,6 +184,12 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         histograms=plan.histograms,
         shared_prompts=plan.leakage.shared_prompts if plan.leakage and plan.rules.masked else None,
     )
+
+
+def _for_tokenizer(name: str | None, warning: ReportedWarning) -> ReportedWarning:
+    """Returns a warning that names the keys of the dataset's own tokenizer."""
+    key = section_of(name) if warning.key == "tokenizer" else warning.key and with_keys_of(name, warning.key)
+    return replace(warning, message=with_keys_of(name, warning.message), key=key)
 
 
 def _warnings(outputs: list[WrittenOutput], tokenizer: TokenizerInfo) -> list[ReportedWarning]:

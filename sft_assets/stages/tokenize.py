@@ -1,11 +1,16 @@
 """Stage: tokenize the units that have no shard yet, and index each source's shards."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from msgspec.structs import replace
+
+from sft_assets.checks.verdicts import Verdict, check_source
 from sft_assets.core.errors import UserError
+from sft_assets.recipe.partitions import Partition
+from sft_assets.recipe.tokenizer import tokens_label, with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.pin import Pinned
@@ -49,14 +54,20 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
             jobs = {key: SourceJob(pinned.sources[key], tokenizer, store, shared) for key in reasons}
             if not jobs or _run(list(jobs.values()), shared, tokenizer, store, workers):
                 break
-        failures = dict(pinned.failures)
+        failures, name = dict(pinned.failures), store.root.tokenizer_name
         for key, job in jobs.items():
             try:
                 indexes[key] = job.index()
             except UserError as error:
-                failures[key] = f"{key}: {error}"
+                failures[key] = f"{tokens_label(name, key)}: {with_keys_of(name, str(error))}"
     in_order = {key: indexes[key] for key in pinned.sources if key in indexes}
     return Tokenized(tokenizer, in_order, failures, reasons)
+
+
+def token_verdicts(tokens: Tokenized, partitions: Mapping[str, Partition], tokenizer_name: str | None) -> list[Verdict]:
+    """Returns the verdicts on each source that has tokens. They name the tokenizer, as a source may fail under one."""
+    labelled = {key: replace(index, key=tokens_label(tokenizer_name, key)) for key, index in tokens.indexes.items()}
+    return [verdict for key, index in labelled.items() for verdict in check_source(index, partitions[key].checks)]
 
 
 def save_indexes(tokens: Tokenized, store: Store) -> None:
@@ -74,7 +85,7 @@ def _current_and_stale(
     for key, source in pinned.sources.items():
         stored = stored_tokens(key, store)
         if reason := why_stale(source, tokenizer, stored):
-            log.info("%s: tokenizing (%s)", key, reason)
+            log.info("%s: tokenizing (%s)", tokens_label(store.root.tokenizer_name, key), reason)
             reasons[key] = reason
         elif stored:
             indexes[key] = stored.index

@@ -84,16 +84,19 @@ class Mirror:
             home = f"{base}/datasets/{dataset}"
             return _is_uploaded(system, home, manifest) and not _leftovers(system, home, manifest)
 
-    def publish(self, dataset: str) -> None:
-        """Makes the store's copy of a dataset match the local one, uploading only if it differs."""
+    def publish(self, dataset: str, tokenizer: Path) -> None:
+        """Makes the store's copy of a dataset match the local one, uploading only if it differs.
+
+        Its tokenizer also goes to the store's copy of `tokenizer`, the folder in which that was frozen.
+        """
         folder = self.local.published(dataset)
         manifest = self._local_manifest(dataset)
         with self._store() as (system, base):
             home = f"{base}/datasets/{dataset}"
             if not _is_uploaded(system, home, manifest):
                 _upload_dataset(system, folder, home, manifest)
-                tokenizer_files = [name for name in manifest["files"] if name.startswith("tokenizer/")]
-                _upload(system, folder, base, tokenizer_files)
+                names = [name.partition("/")[2] for name in manifest["files"] if name.startswith("tokenizer/")]
+                _upload(system, folder / "tokenizer", self._remote(base, tokenizer), names)
             system.invalidate_cache()
             if leftovers := _leftovers(system, home, manifest):
                 system.rm(leftovers)

@@ -1,6 +1,7 @@
 """The layout of a recipe's `root`.
 
 tokenizer/                       the frozen tokenizer
+tokenizers/<name>/               each further one
 builds/<dataset>/<build>/        what trainers read, under a name that changes with the bytes
 datasets/<dataset>/              the same files as the newest build
 dagster/                         run history, unless DAGSTER_HOME is set
@@ -8,7 +9,7 @@ store/v1/                        ours; all of it can be built again
     recipes.json                 what each recipe has here
     raw/<source>.json            a source's pinned files
     benchmarks/<name>.json       a benchmark's pinned files
-    tokens/<source>.json         a source's index of shards
+    tokens/<source>.json         a source's index of shards, for each tokenizer
     shards/<file>/<unit>.arrow   tokens, keyed by content
     distrusted/                  engines that failed an audit
     work/<dataset>/<fingerprint>/   plans and outputs
@@ -36,11 +37,18 @@ STORE_VERSION = 1
 
 @dataclass(frozen=True)
 class Root:
+    """A root as one tokenizer sees it. Only the frozen tokenizer and the indexes of tokens are that one's own."""
+
     path: Path
+    tokenizer_name: str | None = None
 
     @property
     def tokenizer(self) -> Path:
-        return self.path / "tokenizer"
+        return self.path / "tokenizers" / self.tokenizer_name if self.tokenizer_name else self.path / "tokenizer"
+
+    def all_tokenizers(self) -> list[Path]:
+        """Returns the first tokenizer's folder, and those of the further ones that are frozen here."""
+        return [self.path / "tokenizer", *(record.parent for record in self.path.glob("tokenizers/*/sft_assets.json"))]
 
     @property
     def dagster_home(self) -> Path:
@@ -66,7 +74,11 @@ class Root:
         return self.store / "raw" / _file_name(source)
 
     def tokens(self, source: str) -> Path:
-        return self.store / "tokens" / _file_name(source)
+        return self.store / "tokens" / _file_name(self.tokens_key(source))
+
+    def tokens_key(self, source: str) -> str:
+        """Returns what tells this tokenizer's tokens of a source from another's. `split_tokens_key` undoes it."""
+        return f"{self.tokenizer_name}:{source}" if self.tokenizer_name else source
 
     def benchmark(self, name: str) -> Path:
         return self.store / "benchmarks" / _file_name(name)
@@ -84,7 +96,7 @@ class Root:
         """Returns the folders that we write, resolved. A source's folder or glob may cover them, and must skip them."""
         published = (manifest.parent for manifest in self.published("").glob("*/manifest.json"))
         builds = (index.parents[2] for index in self.builds("").glob("*/*/index/files.json"))
-        folders = (self.store.parent, self.dagster_home, self.tokenizer, *published, *builds)
+        folders = (self.store.parent, self.dagster_home, *self.all_tokenizers(), *published, *builds)
         return {Path(os.path.realpath(folder)) for folder in folders}
 
     def is_locked(self) -> bool:
@@ -110,6 +122,12 @@ class Root:
             yield
         finally:
             lock.release()
+
+
+def split_tokens_key(key: str) -> tuple[str | None, str]:
+    """Returns the tokenizer's name and the source's key. Only a subset, after the first `/`, may have a `:`."""
+    name, _, source = key.partition(":")
+    return (name, source) if source and "/" not in name else (None, key)
 
 
 def require_replaceable(folder: Path, *our_files: str) -> None:

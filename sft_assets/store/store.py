@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,10 @@ class Store:
             mirror = Mirror(location)
             return cls(mirror.local, mirror, file)
         return cls(Root(Path(location).absolute()), None, file)
+
+    def for_tokenizer(self, name: str | None) -> "Store":
+        """Returns the same store as this tokenizer sees it, so that a stage need not know that there are others."""
+        return replace(self, root=Root(self.root.path, name))
 
     def address_of(self, dataset: str) -> str:
         """Returns where users find the published dataset."""

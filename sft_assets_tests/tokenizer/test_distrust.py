@@ -107,6 +107,15 @@ def test_the_engine_is_still_used_for_another_tokenizer(space, sly):
     assert (space.build().warnings, "no kettle" in sly) == ([], True)
 
 
+def test_a_catch_under_a_further_tokenizer_redoes_the_firsts_work_with_that_vocabulary(space, sly, right):
+    add(space, "a", MISSED)
+    add(space, "b", CAUGHT)
+    space.recipe["tokenizers"] = {"same": {"name": space.recipe["tokenizer"]["name"]}}
+    space.recipe["datasets"]["other"] = space.dataset | {"sources": "b", "tokenizer": "same"}
+    assert space.build(sources="a").ids() == right(MISSED)
+    assert "one teapot" in sly
+
+
 def test_other_machines_learn_of_it_from_the_mirror(space, sly, right, s3, monkeypatch):  # noqa: F811
     system, bucket = s3
     space.recipe["root"] = f"s3://{bucket}/run"
