@@ -52,6 +52,7 @@ else:  # with a key for each format
 class DatasetSpec(Section):
     sources: Annotated[Strings, AfterValidator(not_empty)]
     outputs: Annotated[Outputs, BeforeValidator(listed, json_schema_input_type=Outputs | list[str] | str)]
+    tokenizer: str | None = None  # a name under the recipe's `tokenizers`
     max_length: Length | None = None
     overlong: Literal["turns", "truncate", "drop", "split"] = "turns"
     train_on: Annotated[

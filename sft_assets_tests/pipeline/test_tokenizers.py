@@ -31,7 +31,9 @@ from sft_assets_tests.support.workspace import contents
 @pytest.fixture
 def chats(space):
     """Has a dataset `r` too, whose tokenizer gives other ids and other lengths."""
-    space.recipe["tokenizers"] = {"wide": space.recipe["tokenizer"] | {"add_special_tokens": ["Quite so.", "chat"]}}
+    template = space.write("wide.jinja", "<wide>Here is a chat.\n" + CHATML).name
+    keys = {"chat_template": template, "add_special_tokens": ["<wide>"]}
+    space.recipe["tokenizers"] = {"wide": space.recipe["tokenizer"] | keys}
     space.recipe["datasets"]["r"] = space.dataset | {"tokenizer": "wide"}
     return space
 
