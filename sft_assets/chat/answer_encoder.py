@@ -19,8 +19,7 @@ from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, as_rejection
 from sft_assets.core.notes import Note
 from sft_assets.core.ragged import Ragged, offsets_of, owners_of
-from sft_assets.core.segments import SegmentKind, in_answer, stops_of
-from sft_assets.recipe.source import ChatOptions
+from sft_assets.core.segments import SegmentKind, in_answer, stops_of, windows
 from sft_assets.rows.answered import answered
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -119,7 +118,7 @@ class AnswerEncoder:
         return texts
 
     def _start_after_generation_prompt(self, prompt: Conversation, openings: list["_Opening"]) -> None:
-        """Moves the start of the answers to where a model starts to write, if every text begins with what it is given."""
+        """Moves the start of the answers to where a model starts to write, if each text has what it is given."""
         given = self._chat.generation_prompt(prompt)
         if given is None or not all(opening.text.startswith(given) for opening in openings):
             return
@@ -215,18 +214,7 @@ def _joined(
     row_starts = ids.offsets[sources]
     spans = zip((row_starts + part_starts).ravel().tolist(), (row_starts + part_stops).ravel().tolist(), strict=True)
     values = Ragged.from_rows([ids.values[start:stop] for start, stop in spans], np.uint32).values
-    parts = _windows(segments.take(sources.ravel()), part_starts.ravel(), part_stops.ravel())
+    parts = windows(segments.take(sources.ravel()), part_starts.ravel(), part_stops.ravel())
     parts.values["trained"] = np.repeat(part_starts.ravel() > 0, parts.lengths)
     lengths = part_stops - part_starts
     return Ragged(values, offsets_of(lengths.sum(1))), Ragged(parts.values, parts.offsets[:: answers + 1]), lengths
-
-
-def _windows(rows: Ragged, starts: np.ndarray, stops: np.ndarray) -> Ragged:
-    """Returns the segments of tokens `starts[i]` to `stops[i]` of each row."""
-    own_stops = stops_of(rows)
-    own_starts = np.maximum(own_stops - rows.values["length"], np.repeat(starts, rows.lengths))
-    lengths = np.minimum(own_stops, np.repeat(stops, rows.lengths)) - own_starts
-    kept = np.flatnonzero(lengths > 0)
-    segments = rows.values.take(kept)
-    segments["length"] = lengths[kept]
-    return Ragged(segments, np.searchsorted(kept, rows.offsets))

@@ -89,6 +89,17 @@ def clip(rows: Ragged, lengths: np.ndarray) -> Ragged:
     return Ragged(segments, np.searchsorted(kept, rows.offsets))
 
 
+def windows(rows: Ragged, starts: np.ndarray, stops: np.ndarray) -> Ragged:
+    """Returns the segments of tokens `starts[i]` to `stops[i]` of each row."""
+    own_stops = stops_of(rows)
+    own_starts = np.maximum(own_stops - rows.values["length"], np.repeat(starts, rows.lengths))
+    lengths = np.minimum(own_stops, np.repeat(stops, rows.lengths)) - own_starts
+    kept = np.flatnonzero(lengths > 0)
+    segments = rows.values.take(kept)
+    segments["length"] = lengths[kept]
+    return Ragged(segments, np.searchsorted(kept, rows.offsets))
+
+
 def stops_of(rows: Ragged) -> np.ndarray:
     """Returns where each segment stops, counted from the start of its row."""
     token_offsets = offsets_of(rows.values["length"])

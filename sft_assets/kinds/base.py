@@ -90,11 +90,25 @@ class Fate(IntEnum):
 
     whole = 0
     cut = 1
-    too_long = 2
-    nothing_to_train = 3
-    duplicate = 4
-    near_duplicate = 5
-    contaminated = 6
+    identical_pair = 2  # after the cut
+    too_long = 3
+    nothing_to_train = 4
+    duplicate = 5
+    near_duplicate = 6
+    contaminated = 7
+
+
+class StoredExamples(Protocol):
+    """What cutting needs of a shard."""
+
+    @property
+    def ids(self) -> Ragged: ...
+
+    @property
+    def segments(self) -> Ragged: ...
+
+    @property
+    def columns(self) -> pa.StructArray | None: ...
 
 
 @dataclass(frozen=True)
@@ -105,6 +119,7 @@ class Fit:
     trained: np.ndarray
     mask_checksums: np.ndarray  # equal where the same tokens are trained
     fates: np.ndarray
+    kept_ids: dict[int, np.ndarray] | None = None  # of each example that is cut, unless that keeps just its start
 
 
 class RowKind(ABC):
@@ -176,9 +191,15 @@ class RowKind(ABC):
         """Raises `UserError` if a dataset has settings that make no sense for this kind."""
 
     @abstractmethod
-    def fit(self, lengths: np.ndarray, segments: Ragged, rules: Rules) -> Fit:
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
         """Cuts a shard's examples to a dataset's length."""
 
+    def why_too_long(self, rules: Rules) -> str:
+        """Returns why no cut helps an example, in the words that come before `max_length`."""
+        return {"truncate": "no answer starts within", "drop": "over"}.get(rules.overlong, "no whole answer fits in")
+
     @abstractmethod
-    def published_segments(self, segments: Ragged, lengths: np.ndarray, rules: Rules) -> Ragged:
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
         """Returns the segments that a dataset publishes for these examples, of which it keeps `lengths` tokens."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sft_assets.chat.batch_encoder import BatchEncoder
 from sft_assets.chat.labels.untrained import is_all_context
@@ -14,7 +15,7 @@ from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged, owners_of
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.segments import apply_policy, clip, in_answer, stops_of, trained_counts
-from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader
+from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.idle_keys import idle_key, idle_keys, unmatched_key
 from sft_assets.kinds.text import text_column
 from sft_assets.recipe.dataset import DatasetSpec
@@ -71,8 +72,9 @@ class Chat(RowKind):
                 f"datasets.{name}.chunk would cut the conversations of `{source}`. Remove it, and set `pack: true`."
             )
 
-    def fit(self, lengths: np.ndarray, segments: Ragged, rules: Rules) -> Fit:
-        segments = apply_policy(segments, rules.train_on, rules.last_turn_only)
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
+        lengths = stored.ids.lengths
+        segments = apply_policy(stored.segments, rules.train_on, rules.last_turn_only)
         limit = rules.max_length or 2**32
         overlong = lengths > limit
         kept_lengths = np.where(overlong, _length_after_cut(segments, limit, rules.overlong), lengths)
@@ -83,7 +85,9 @@ class Chat(RowKind):
         fates[trained_counts(segments) == 0] = Fate.nothing_to_train
         return Fit(kept_lengths, trained, _mask_checksums(kept), fates)
 
-    def published_segments(self, segments: Ragged, lengths: np.ndarray, rules: Rules) -> Ragged:
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
         return clip(apply_policy(segments, rules.train_on, rules.last_turn_only), lengths)
 
 

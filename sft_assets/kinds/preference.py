@@ -11,7 +11,6 @@ from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, UserError
 from sft_assets.core.notes import Finding, Note
-from sft_assets.kinds.answer_fits import PairFit
 from sft_assets.kinds.base import FirstRows, Part, RowReader
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
 from sft_assets.recipe.source import ChatOptions, SourceSpec
@@ -33,7 +32,7 @@ PAIRS_AS_CHAT = Note(
 )
 
 
-class Preference(Prompted, PairFit):
+class Preference(Prompted):
     has_mask = True
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
@@ -54,11 +53,6 @@ class Preference(Prompted, PairFit):
         prompt = columns["prompt_length"]
         chosen = prompt + columns["chosen_length"]
         return [Part("prompt", 0, prompt), Part("chosen", prompt, chosen), Part("rejected", chosen, length)]
-
-    def sequence_lengths(self, lengths: np.ndarray, columns: pa.StructArray | None) -> np.ndarray:
-        assert columns is not None
-        prompt, chosen = (np.from_dlpack(columns.field(name)) for name in ("prompt_length", "chosen_length"))
-        return np.asarray(np.maximum(prompt + chosen, lengths - chosen))
 
 
 class _PairReader:

@@ -4,13 +4,18 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.notes import Finding
-from sft_assets.kinds.base import RowEncoder, RowKind
+from sft_assets.core.ragged import Ragged
+from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
+from sft_assets.kinds.answer_fits import Parts, fit_answers
+from sft_assets.kinds.base import Fit, RowEncoder, RowKind, StoredExamples
 from sft_assets.kinds.chat import Chat, TemplateEncoder
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.recipe.source import SourceSpec, TextOptions
@@ -29,6 +34,7 @@ _RULES_OF_PROMPTS = ("system", "tools_format")
 
 class Prompted(RowKind):
     has_prompts = True
+    default_max_length = DEFAULT_MAX_LENGTH
     rule_keys = Chat.rule_keys
     roles = Chat.roles
 
@@ -71,6 +77,21 @@ class Prompted(RowKind):
         options = spec.chat_options
         encoder = AnswerEncoder(text_encoder, BatchEncoder(text_encoder, options))
         return TemplateEncoder(lambda contents: self.encode(encoder, contents), text_encoder, options)
+
+    def sequence_lengths(self, lengths: np.ndarray, columns: pa.StructArray | None) -> np.ndarray:
+        return Parts.of(lengths, columns).sequence_lengths
+
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
+        return fit_answers(stored, rules)
+
+    def why_too_long(self, rules: Rules) -> str:
+        return "no answer starts within" if rules.overlong == "truncate" else "over"
+
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
+        stored_lengths = Ragged(segments.values["length"], segments.offsets).sums()
+        return Parts.of(stored_lengths, columns).cut_to(rules.max_length).segments(segments)
 
 
 class _OnPrompt(Rule):

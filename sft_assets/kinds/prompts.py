@@ -6,7 +6,7 @@ from typing import Any
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError
-from sft_assets.kinds.answer_fits import PromptFit
+from sft_assets.core.rules import Rules
 from sft_assets.kinds.base import FirstRows, Part, RowReader
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
@@ -17,7 +17,7 @@ from sft_assets.rows.identity import answers_id
 from sft_assets.sources.raw import Shape
 
 
-class Prompts(Prompted, PromptFit):
+class Prompts(Prompted):
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return _PromptReader(spec.chat_options)
 
@@ -32,6 +32,9 @@ class Prompts(Prompted, PromptFit):
 
     def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
         return [Part("prompt", 0, length)]
+
+    def why_too_long(self, rules: Rules) -> str:
+        return "over"
 
 
 class _PromptReader:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 
 from sft_assets.core.errors import UserError, suggest
 from sft_assets.core.notes import Finding, Note
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT, SegmentKind, clip
-from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader
+from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.text_encoding import DocumentEncoder
 from sft_assets.recipe.source import CHAT_KEYS, SourceSpec
@@ -54,7 +55,8 @@ class Text(RowKind):
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         return DocumentEncoder(text_encoder, spec, shape.column)
 
-    def fit(self, lengths: np.ndarray, segments: Ragged, rules: Rules) -> Fit:
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
+        lengths = stored.ids.lengths
         if self.takes_separators:
             lengths = lengths + len(rules.prefix) + len(rules.suffix)
         fates = np.full(len(lengths), Fate.whole, np.uint16)
@@ -64,7 +66,9 @@ class Text(RowKind):
         fates[lengths == 0] = Fate.nothing_to_train
         return Fit(lengths, trained=lengths, mask_checksums=np.zeros(len(lengths), np.uint32), fates=fates)
 
-    def published_segments(self, segments: Ragged, lengths: np.ndarray, rules: Rules) -> Ragged:
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
         """Returns a segment for each sentence, where those are kept, and otherwise one for each document."""
         if rules.sentences and len(segments.values):
             sentences = segments.values.copy()

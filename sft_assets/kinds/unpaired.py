@@ -10,7 +10,6 @@ import pyarrow as pa
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import UserError
-from sft_assets.kinds.answer_fits import VoteFit
 from sft_assets.kinds.base import FirstRows, Part, RowReader
 from sft_assets.kinds.chat import detect_conversations
 from sft_assets.kinds.prompted import Prompted
@@ -24,7 +23,7 @@ from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 
 
-class Unpaired(Prompted, VoteFit):
+class Unpaired(Prompted):
     has_mask = True
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:

@@ -44,10 +44,11 @@ def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
     entry, shard = job.catalog.entries[number], job.catalog.shard(number)
     prefix, suffix = (job.rules.prefix, job.rules.suffix) if entry.takes_separators else ((), ())
     lengths = shard.ids.lengths
-    fit = job.kinds[entry.source].fit(lengths, shard.segments, job.rules)
+    fit = job.kinds[entry.source].fit(shard, job.rules)
     hashes = shard.hashes.copy()
     for index in np.flatnonzero(fit.fates == Fate.cut).tolist():
-        hashes[index] = content_hash(shard.ids[index][: int(fit.lengths[index]) - len(prefix)])
+        kept = fit.kept_ids[index] if fit.kept_ids else shard.ids[index][: int(fit.lengths[index]) - len(prefix)]
+        hashes[index] = content_hash(kept)
 
     firsts = first_entries(shard, np.arange(len(lengths)))
     candidates["row_id"] = row_ids(shard)[firsts]

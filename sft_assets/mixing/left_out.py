@@ -15,7 +15,6 @@ from sft_assets.mixing.job import Job
 from sft_assets.mixing.steps import Task
 from sft_assets.published.ledger import SCHEMA, write_ledger
 
-_WHY_NO_CUT_HELPS = {"truncate": "no answer starts within", "drop": "over"}
 _PART = "ledger.arrow"
 
 
@@ -47,7 +46,7 @@ def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> It
     if job.curated and (curated := job.curated.drops_of(number)):
         rows = lost["row"][lost["fate"] > Fate.duplicate].astype(np.int64)
         yield curated.take(pc.index_in(pa.array(rows), curated["row"]))  # the first drop of each
-    for fate in (Fate.too_long, Fate.nothing_to_train, Fate.duplicate):
+    for fate in (Fate.identical_pair, Fate.too_long, Fate.nothing_to_train, Fate.duplicate):
         if (own := lost["fate"] == fate).any():
             columns = _copies_of(job, originals[own]) if fate == Fate.duplicate else _why_unfit(job, number, lost[own])
             yield pa.table(
@@ -84,6 +83,10 @@ def _why_unfit(job: Job, number: int, lost: np.ndarray) -> dict[str, pa.Array]:
     if lost["fate"][0] == Fate.nothing_to_train:
         subject = "its last answer" if rules.last_turn_only else "it"
         return {"detail": pa.repeat(f"{subject} has no trainable {' or '.join(rules.train_on)}", len(lost))}
-    lengths, which = np.unique(job.catalog.shard(number).ids.lengths[lost["entry"]], return_inverse=True)
-    why = f"{_WHY_NO_CUT_HELPS.get(rules.overlong, 'no whole answer fits in')} max_length {rules.max_length:,}"
+    if lost["fate"][0] == Fate.identical_pair:
+        return {"detail": pa.repeat(f"the two answers differ only after max_length {rules.max_length:,}", len(lost))}
+    kind, shard = job.kinds[job.catalog.entries[number].source], job.catalog.shard(number)
+    sequences = kind.sequence_lengths(shard.ids.lengths, shard.columns)
+    lengths, which = np.unique(sequences[lost["entry"]], return_inverse=True)
+    why = f"{kind.why_too_long(rules)} max_length {rules.max_length:,}"
     return {"detail": pa.array([f"{length:,} tokens: {why}" for length in lengths.tolist()]).take(which)}

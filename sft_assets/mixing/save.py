@@ -175,7 +175,8 @@ def _segments(job: Job, uses: np.ndarray) -> Ragged:
     parts, order = [], []
     for number, group in groups_of(uses["shard"]):
         kind = job.kinds[job.catalog.entries[number].source]
-        stored = job.catalog.shard(number).segments.take(uses["entry"][group].astype(np.int64))
-        parts.append(kind.published_segments(stored, uses["length"][group], job.rules))
+        shard, entries = job.catalog.shard(number), uses["entry"][group].astype(np.int64)
+        columns = None if shard.columns is None else shard.columns.take(entries)
+        parts.append(kind.published_segments(shard.segments.take(entries), columns, uses["length"][group], job.rules))
         order.append(group)
     return Ragged.concatenate(parts, SEGMENT).take(np.argsort(np.concatenate(order)))

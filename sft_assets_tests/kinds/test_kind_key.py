@@ -115,12 +115,12 @@ def test_preview_shows_the_parts_of_each_kind(space, capsys):
                 PAIR,
                 PAIR,
             ],
-            ["near_duplicate", "contaminated", "duplicate"],
+            ["near_duplicate", "contaminated", "near_duplicate"],
         ),
         (
             "unpaired",
             [chat(U(STORY), A(answer), label=label) for answer, label in (("4", 1), ("4", 0), ("5", 0), ("4", 1))],
-            ["near_duplicate", "duplicate"],
+            ["near_duplicate", "near_duplicate"],
         ),
         (
             "prompts",

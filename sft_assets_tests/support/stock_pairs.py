@@ -15,7 +15,12 @@ ROWS = [
     {"prompt": [_QUESTION, A("PROMPTanswer"), U("PROMPTsecond")], "chosen": [_GOOD], "rejected": [_BAD]},
     {"prompt": [S("PROMPTsystem"), _QUESTION], "chosen": [A("\n\nSIDEgood")], "rejected": [A(" SIDEbad")]},
     {"prompt": [_QUESTION], "chosen": [A("SIDEgood", reasoning_content="SIDEthought")], "rejected": [_BAD]},
-    {"prompt": [_QUESTION], "chosen": [A("SIDEtext", tool_calls=_CALL["tool_calls"])], "rejected": [_BAD], "tools": _TOOLS},
+    {
+        "prompt": [_QUESTION],
+        "chosen": [A("SIDEtext", tool_calls=_CALL["tool_calls"])],
+        "rejected": [_BAD],
+        "tools": _TOOLS,
+    },
     {"prompt": [_QUESTION, _CALL, _RESULT], "chosen": [_GOOD], "rejected": [_BAD], "tools": _TOOLS},
 ]
 _PAIRS = [to_pair(row, ChatOptions()) for row in ROWS]

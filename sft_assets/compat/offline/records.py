@@ -16,7 +16,7 @@ from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT
 from sft_assets.formats.base import ShardedWriter
 from sft_assets.formats.parquet_shards import split_folder, write_shard
-from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind
+from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind, StoredExamples
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.plan import Split
 from sft_assets.recipe.source import SourceSpec
@@ -42,11 +42,14 @@ class Records(RowKind):
         handlers = Handlers(text_encoder, self.model_max_length)
         return _HandlerChain([make_step(handler, handlers) for handler in self.handlers])
 
-    def fit(self, lengths: np.ndarray, segments: Ragged, rules: Rules) -> Fit:
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
         """Keeps every record whole: any cutting is the handlers' job."""
+        lengths = stored.ids.lengths
         return Fit(lengths, lengths, np.zeros_like(lengths), np.full_like(lengths, Fate.whole))
 
-    def published_segments(self, segments: Ragged, lengths: np.ndarray, rules: Rules) -> Ragged:
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
         return segments
 
 
