@@ -1,6 +1,6 @@
 """The formats that trainers read. To add one, write a module and list it here."""
 
-from sft_assets.formats import bridge, freqsft, jsonl, megatron, olmo, parquet
+from sft_assets.formats import bridge, freqsft, jsonl, llama_factory, mds, megatron, olmo, parquet
 from sft_assets.formats.base import Format
 
 FORMATS = {
@@ -10,4 +10,6 @@ FORMATS = {
     "jsonl": Format(jsonl.Writer, jsonl.Reader, "JSON Lines of token_ids, with each example's source."),
     "olmo": Format(olmo.Writer, olmo.Reader, "OLMo-core's raw arrays of ids and label masks."),
     "megatron_bridge": Format(bridge.Writer, bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."),
+    "llama_factory": Format(llama_factory.Writer, llama_factory.Reader, "A folder for LLaMA-Factory's tokenized_path."),
+    "mds": Format(mds.Writer, mds.Reader, "MosaicML shards of tokens or turns, for llm-foundry."),
 }

@@ -67,6 +67,7 @@ class SavedSplit:
         if not self._batches or any(batch.schema != self._batches[0].schema for batch in self._batches):
             raise Damaged(f"{folder} has no rows, or its shards don't all have the same columns.")
         self.names: list[str] = self._batches[0].schema.names
+        self.metadata: dict[bytes, bytes] = self._batches[0].schema.metadata or {}
         self._starts = offsets_of([len(batch) for batch in self._batches])
 
     def __len__(self) -> int:

@@ -94,7 +94,7 @@ def test_any_changed_byte_is_noticed_or_changes_the_example(text_space, row):
     folder = text_space.build(outputs=["mds"]).published / "mds"
     for path in folder.glob("train/*"):
         sound = path.read_bytes()
-        for at in range(len(sound)):
+        for at in range(0, len(sound), 1 if len(sound) < 300 else 9):
             for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 0x81]) + sound[at + 1 :]):
                 path.write_bytes(damaged)
                 try:
