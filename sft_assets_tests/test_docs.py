@@ -35,11 +35,13 @@ def test_the_recipe_page_has_every_key_and_no_other():
 
 
 def test_every_recipe_shown_or_shipped_is_valid_for_us_and_for_an_editor():
-    for text in [*snippets("yaml"), *(path.read_text() for path in EXAMPLE.glob("*.yaml"))]:
-        Recipe.model_validate(yaml.safe_load(text))
-        jsonschema.validate(yaml.safe_load(text), SCHEMA)
+    the_rest = {"tokenizer": {"name": "gpt2"}, "datasets": {"d": {"sources": ["*"], "outputs": ["jsonl"]}}}
+    shown = [the_rest | yaml.safe_load(text) for text in snippets("yaml")]
+    for recipe in [*shown, *(yaml.safe_load(path.read_text()) for path in EXAMPLE.glob("*.yaml"))]:
+        Recipe.model_validate(recipe)
+        jsonschema.validate(recipe, SCHEMA)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(text) | {"worker": 2}, SCHEMA)
+        jsonschema.validate(recipe | {"worker": 2}, SCHEMA)
 
 
 def test_every_python_snippet_runs(tmp_path, monkeypatch):

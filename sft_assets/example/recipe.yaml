@@ -36,8 +36,4 @@ datasets:
       megatron_bridge: {}
   pretrain:
     sources: ["redpajama_v1/*", refinedweb, "starcoderdata/*"]
-    outputs: [megatron, olmo]   # whole documents: these trainers cut for themselves
-  chunks:
-    sources: ["redpajama_v1/*", refinedweb, "starcoderdata/*"]
-    chunk: 65
-    outputs: [jsonl]
+    outputs: [megatron, jsonl, olmo]   # whole documents; `chunk: 2049` would cut them to one length

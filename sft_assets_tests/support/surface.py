@@ -90,7 +90,7 @@ def _dagster():
         yield f"asset {key} in {node.group_name}"
         yield from (f"asset {key} after {parent.to_user_string()}" for parent in node.parent_keys)
         if node.partitions_def:
-            yield f"asset {key} by {node.partitions_def.get_partition_keys()}"
+            yield from (f"asset {key} by {partition}" for partition in node.partitions_def.get_partition_keys())
     yield from (f"check {check.to_user_string()}" for check in graph.asset_check_keys)
     yield from (f"job {job.name}" for job in definitions.defs.jobs)
     yield from (f"schedule {schedule.name}" for schedule in definitions.defs.schedules)
