@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 READERS ?= $(VENV)/readers
 
-.PHONY: run test lint fuzz bench docs
+.PHONY: run test lint fuzz bench docs readers
 
 run: $(VENV)/.run  ## Build the example in demo/
 	@test -f demo/recipe.yaml || $(BIN)/sft-assets init demo

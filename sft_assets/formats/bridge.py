@@ -21,7 +21,7 @@ _PADDING_KEY = b"sft_assets.padding"  # in the footer of each shard that is padd
 
 
 class _Padding(msgspec.Struct, frozen=True):
-    """Bridge gives the model a sequence without its last token. That much is padded to a multiple, with untrained EOS."""
+    """Bridge gives the model a sequence less its last token. That much is padded to a multiple, with untrained EOS."""
 
     version: Literal[1]
     multiple: Annotated[int, msgspec.Meta(gt=1, lt=2**31)]
@@ -112,7 +112,9 @@ class Reader(BaseReader):
         batch = checked_batch(ids, mask, _sequence_lengths(starts, ids.offsets), where)
         if self._padding is None or self._index is None:
             return batch
-        pieces = self._index.pieces_of(start, stop)  # a sequence may itself end in EOS, so only the index has its length
+        pieces = self._index.pieces_of(
+            start, stop
+        )  # a sequence may itself end in EOS, so only the index has its length
         return self._padding.remove(batch, Ragged(pieces.values["length"], pieces.offsets), where)
 
 
@@ -121,7 +123,9 @@ def _padding_of(shard: Path) -> _Padding | None:
     try:
         return msgspec.json.decode(stored, type=_Padding) if stored else None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Damaged(f"{shard}: its footer gives no padding that this version of sft-assets knows ({error}).") from None
+        raise Damaged(
+            f"{shard}: its footer gives no padding that this version of sft-assets knows ({error})."
+        ) from None
 
 
 def _sequence_lengths(starts: Ragged, pack_offsets: np.ndarray) -> Ragged:

@@ -76,7 +76,9 @@ class SavedSplit:
     def read(self, start: int, stop: int) -> dict[str, pa.Array]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
         try:
-            table = pa.Table.from_batches(self._batches[first : last + 1]).slice(start - self._starts[first], stop - start)
+            table = pa.Table.from_batches(self._batches[first : last + 1]).slice(
+                start - self._starts[first], stop - start
+            )
             table.validate(full=True)  # Arrow would follow a damaged offset out of the file
             return {name: column.combine_chunks() for name, column in zip(self.names, table.columns, strict=True)}
         except pa.ArrowException as error:

@@ -45,13 +45,17 @@ def test_a_padded_pack_fits_its_length_and_so_does_the_same_pack_unpadded(text_s
     assert max(map(len, text_space.ids(format="parquet"))) == 16
     assert sorted(row for _, row in text_space.rows()) == list(range(1, 201))
     shard = "megatron_bridge/train_dataset/ds_00000.parquet"
-    assert contents(text_space.build(outputs={"megatron_bridge": {"pad_seq_to_mult": 1}}).published)[shard] == plain[shard]
+    assert (
+        contents(text_space.build(outputs={"megatron_bridge": {"pad_seq_to_mult": 1}}).published)[shard] == plain[shard]
+    )
 
 
 @pytest.mark.parametrize("settings", [{"max_length": 12}, {"max_length": 10, "pack": True}])
 def test_it_needs_packs_whose_length_is_a_multiple(text_space, settings):
     text_space.source("s", [{"text": "a"}])
-    with pytest.raises(UserError, match="`pad_seq_to_mult` needs `pack: true`, and a `max_length` that is a multiple of 4"):
+    with pytest.raises(
+        UserError, match="`pad_seq_to_mult` needs `pack: true`, and a `max_length` that is a multiple of 4"
+    ):
         text_space.build(outputs=PADDED, **settings)
 
 

@@ -83,7 +83,7 @@ def test_it_warns_that_llm_foundry_will_add_an_eos(space):
 def test_a_shard_too_large_for_its_offsets_is_refused(space, monkeypatch):
     monkeypatch.setattr("sft_assets.formats.mds_shards.MAX_SHARD_BYTES", 1000)
     space.source("s", numbered_chats(10))
-    with pytest.raises(UserError, match="at most 4 GiB. Raise `shards`"):
+    with pytest.raises(UserError, match=r"at most 4 GiB\. Raise `shards`"):
         space.build(outputs={"mds": {"shards": 1}})
     assert len(space.build(outputs={"mds": {"shards": 5}}).open()) == 10
 
