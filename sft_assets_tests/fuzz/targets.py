@@ -31,7 +31,7 @@ from sft_assets_tests.fuzz.mutations import ODD_VALUES, spoil_bytes, spoil_file,
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.workspace import Workspace, contents, lines, parquet
 
-FORMATS = ["freqsft", "megatron", "olmo", "parquet", "megatron_bridge", "jsonl"]
+FORMATS = ["freqsft", "megatron", "olmo", "parquet", "megatron_bridge", "jsonl", "llama_factory", "mds"]
 ROWS = [{"text": text, "n": str(n)} for n, text in enumerate(['a "b" \\', "[c], {d};", "é\n|\t", '\\"', "e"])]
 CHATS = [chat(U("a " * n), A("b c " * (n % 3 + 1))) for n in range(1, 9)]
 
