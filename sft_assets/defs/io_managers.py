@@ -12,8 +12,9 @@ import dagster as dg
 
 from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import Curated
+from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.runs import BENCHMARKS, RAW, tokenizer_name_of
+from sft_assets.defs.resources import shared, shared_keys
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
@@ -33,13 +34,10 @@ from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 
 
-def io_manager_key(asset_name: str) -> str:
-    return f"sft_assets_{asset_name}_io"
-
-
 @dataclass(frozen=True)
 class _StageIOManager(dg.IOManager):
     selection: Selection
+    names: Names
     store: Store
     pins: Pins
 
@@ -59,11 +57,20 @@ class _StageIOManager(dg.IOManager):
 
     def _for_asset(self, key: dg.AssetKey) -> Self:
         """Returns this manager with the selection and the store as the asset's tokenizer sees them, if it has one."""
-        if key in (RAW, BENCHMARKS):
-            return self
-        is_of_dataset = key.path[-1] not in ("tokenizer", "tokens")
-        name = self.selection.targets[key.path[0]].tokenizer_name if is_of_dataset else tokenizer_name_of(key)
+        match self.names.path_of(key):
+            case ["tokenizer" | "tokens"]:
+                return self._for_tokenizer(None)
+            case [tokenizer_name, "tokenizer" | "tokens"]:
+                return self._for_tokenizer(tokenizer_name)
+            case [dataset, _]:
+                return self._for_tokenizer(self.selection.targets[dataset].tokenizer_name)
+        return self
+
+    def _for_tokenizer(self, name: str | None) -> Self:
         return replace(self, selection=self.selection.part(name), store=self.store.for_tokenizer(name))
+
+    def _target(self, context: dg.InputContext) -> Target:
+        return self.selection.targets[context.asset_key.path[-2]]
 
     def _partitions(self, context: dg.InputContext) -> list[Partition]:
         wanted = set(context.asset_partition_keys)
@@ -128,7 +135,7 @@ class CuratedIOManager(_StageIOManager):
         save_curated(value, self.store)
 
     def load(self, context: dg.InputContext) -> Curated:
-        target = self.selection.targets[context.asset_key.path[0]]
+        target = self._target(context)
         return load_curated(target, self._tokens(target), self.store, self.pins)
 
 
@@ -137,7 +144,7 @@ class PlanIOManager(_StageIOManager):
         save_plan(value, self.store)
 
     def load(self, context: dg.InputContext) -> Plan:
-        target = self.selection.targets[context.asset_key.path[0]]
+        target = self._target(context)
         return load_plan(target, self._tokens(target), self.store, self.pins)
 
 
@@ -147,25 +154,25 @@ class OutputIOManager(_StageIOManager):
 
     def load(self, context: dg.InputContext) -> WrittenOutput | Dataset:
         """Opens the training split for a user's asset, or the one that its input's `metadata={"split": ...}` names."""
-        dataset, format = context.asset_key.path
-        target = self.selection.targets[dataset]
+        target, format = self._target(context), context.asset_key.path[-1]
         output = load_output(target, load_plan(target, self._tokens(target), self.store, self.pins), format)
         if context.dagster_type.typing_type is WrittenOutput:
             return output
         split = (context.definition_metadata or {}).get("split", "train")
         if split not in output.plan.record.splits:
-            raise UserError(f"{dataset} has no split `{split}`.")
+            raise UserError(f"{target.name} has no split `{split}`.")
         for own in (output, output.plan):
             self.store.rot.require_sound(seals_under(own.folder, own.record.files))
         return output.open(split)
 
 
-def io_managers(selection: Selection) -> dict[str, dg.IOManagerDefinition]:
+def io_managers(selection: Selection, names: Names) -> dict[str, dg.IOManagerDefinition]:
     def define(manager: type[_StageIOManager]) -> dg.IOManagerDefinition:
-        return dg.IOManagerDefinition(
-            lambda context: manager(selection, context.resources.sft_store, context.resources.sft_pins),
-            required_resource_keys={"sft_store", "sft_pins"},
-        )
+        def create(context: dg.InitResourceContext) -> _StageIOManager:
+            store, pins, _ = shared(context, names)
+            return manager(selection, names, store, pins)
+
+        return dg.IOManagerDefinition(create, required_resource_keys=set(shared_keys(names)))
 
     managers: dict[str, type[_StageIOManager]] = {
         "tokenizer": TokenizerIOManager,
@@ -178,4 +185,4 @@ def io_managers(selection: Selection) -> dict[str, dg.IOManagerDefinition]:
         managers["benchmarks"] = BenchmarksIOManager
     if any(target.is_curated for target in selection.targets.values()):
         managers["curated"] = CuratedIOManager
-    return {io_manager_key(name): define(manager) for name, manager in managers.items()}
+    return {names.io_manager(name): define(manager) for name, manager in managers.items()}

@@ -12,7 +12,8 @@ import dagster as dg
 from sft_assets.core.mishaps import explain_mishap
 from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
-from sft_assets.defs.runs import JOB, RAW, assets_of, range_tags, source_assets_of, tokens_key
+from sft_assets.defs.names import Names
+from sft_assets.defs.runs import JOB, assets_of, range_tags, source_assets_of
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import pending
 from sft_assets.pipeline.pins import Pins
@@ -24,6 +25,7 @@ from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
+_NAMES = Names()  # the command line has no key prefix
 _AFTER_FAILURE = "sft_assets/after_failure"  # the tag of a run whose build had a failed run before it
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -47,7 +49,7 @@ def _materialize(
     store = store_for(recipe)
     pins = Pins(store)
     resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
-    job = definitions_with(resources, recipe, everything).resolve_job_def(JOB)
+    job = definitions_with(resources, recipe, everything, _NAMES).resolve_job_def(JOB)
     with store.writing():
         parts = begin(selection, store, pins, workers, repair)
         home = dagster_home(store)
@@ -108,10 +110,10 @@ class _Launcher:
             self._run(tokenizer_name, ranges[-1] if ranges else [], datasets)
 
     def _run(self, tokenizer_name: str | None, keys: list[str], datasets: list[str]) -> None:
-        assets = source_assets_of([tokenizer_name]) if keys else []
+        assets = source_assets_of([tokenizer_name], _NAMES) if keys else []
         if keys and self._pinned.issuperset(keys):  # for an earlier tokenizer
-            assets.remove(RAW)
-        assets += assets_of(self._everything.targets[name] for name in datasets)
+            assets.remove(_NAMES.raw)
+        assets += assets_of([self._everything.targets[name] for name in datasets], _NAMES)
         tags = self._tags | range_tags(keys or list(self._everything.partitions)[:1])  # the job needs some range
         if self.problems:
             tags[_AFTER_FAILURE] = "true"
@@ -123,10 +125,11 @@ class _Launcher:
         if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or _was_interrupted(result):
             raise KeyboardInterrupt
         self.problems += _problems(result, home)
-        if result.get_failed_step_keys() & {key.to_python_identifier() for key in (RAW, tokens_key(tokenizer_name))}:
+        source_steps = {key.to_python_identifier() for key in (_NAMES.raw, _NAMES.tokens(tokenizer_name))}
+        if result.get_failed_step_keys() & source_steps:
             self.failed_tokenizers.add(tokenizer_name)
         events = result.get_asset_materialization_events()
-        self._pinned |= {event.partition for event in events if event.asset_key == RAW}
+        self._pinned |= {event.partition for event in events if event.asset_key == _NAMES.raw}
         built = [event.asset_key.path for event in events if event.asset_key]
         self.published |= {path[0] for path in built if path[1:] == ["published"]}
 

@@ -2,15 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import dagster as dg
 
 from sft_assets.core.urls import public_url
+from sft_assets.defs.names import Names
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.model import Recipe
 from sft_assets.store.store import Store
 from sft_assets.workers.progress import logged_progress
 from sft_assets.workers.workers import Workers
+
+_KEYS = ("sft_store", "sft_pins", "sft_workers")
+
+
+class Shared(NamedTuple):
+    store: Store
+    pins: Pins
+    workers: Workers
+
+    def for_tokenizer(self, name: str | None) -> "Shared":
+        return self._replace(store=self.store.for_tokenizer(name))
+
+
+def shared_keys(names: Names) -> list[str]:
+    return [names.unique(key) for key in _KEYS]
+
+
+def shared(context: dg.AssetExecutionContext | dg.InitResourceContext, names: Names) -> Shared:
+    """Returns a recipe's resources. They can't be an asset's parameters, since their keys hold the key prefix."""
+    return Shared(*(getattr(context.resources, key) for key in shared_keys(names)))
 
 
 class StoreResource(dg.ConfigurableResource[Store]):
@@ -59,11 +81,8 @@ def _store_resource(root: str, recipe_file: str | None) -> StoreResource:
     return StoreWithSecret(location=location, recipe_file=recipe_file)
 
 
-def resources_for(recipe: Recipe) -> dict[str, object]:
+def resources_for(recipe: Recipe, names: Names) -> dict[str, object]:
     store = _store_resource(recipe.root, str(recipe.file) if recipe.file else None)
     count = None if recipe.workers == "auto" else recipe.workers
-    return {
-        "sft_store": store,
-        "sft_pins": PinsResource(store=store),
-        "sft_workers": WorkersResource(executor=recipe.executor, count=count),
-    }
+    resources = (store, PinsResource(store=store), WorkersResource(executor=recipe.executor, count=count))
+    return dict(zip(shared_keys(names), resources, strict=True))

@@ -4,38 +4,23 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from sft_assets.defs.names import Names
 from sft_assets.recipe.selection import Target
 
-JOB = "sft_assets_build"
-RAW = dg.AssetKey("raw")
-BENCHMARKS = dg.AssetKey("benchmarks")
+JOB = Names().job  # without a key prefix
 # Every asset needs it, partitioned or not, for one command to build a range and what follows it.
 SINGLE_RUN = dg.BackfillPolicy.single_run()
 
 
-def tokenizer_key(tokenizer_name: str | None) -> dg.AssetKey:
-    return dg.AssetKey([tokenizer_name, "tokenizer"] if tokenizer_name else "tokenizer")
+def source_assets_of(tokenizer_names: list[str | None], names: Names) -> list[dg.AssetKey]:
+    return [*map(names.tokenizer, tokenizer_names), names.raw, *map(names.tokens, tokenizer_names)]
 
 
-def tokens_key(tokenizer_name: str | None) -> dg.AssetKey:
-    """Returns the key of a tokenizer's tokens. No dataset has such a step, so a dataset may have the same name."""
-    return dg.AssetKey([tokenizer_name, "tokens"] if tokenizer_name else "tokens")
-
-
-def tokenizer_name_of(key: dg.AssetKey) -> str | None:
-    """Returns the name in either of those keys."""
-    return key.path[0] if len(key.path) > 1 else None
-
-
-def source_assets_of(tokenizer_names: list[str | None]) -> list[dg.AssetKey]:
-    return [*map(tokenizer_key, tokenizer_names), RAW, *map(tokens_key, tokenizer_names)]
-
-
-def assets_of(targets: Iterable[Target]) -> list[dg.AssetKey]:
+def assets_of(targets: Iterable[Target], names: Names) -> list[dg.AssetKey]:
     """Returns the datasets' own assets, and `benchmarks` if any of them needs it."""
     targets = list(targets)
-    benchmarks = [BENCHMARKS] if any(target.benchmarks for target in targets) else []
-    return benchmarks + [dg.AssetKey([target.name, name]) for target in targets for name in target.steps]
+    benchmarks = [names.benchmarks] if any(target.benchmarks for target in targets) else []
+    return benchmarks + [names.key(target.name, name) for target in targets for name in target.steps]
 
 
 def range_tags(keys: list[str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.defs.runs import JOB, assets_of, range_tags, source_assets_of
+from sft_assets.defs.names import Names
+from sft_assets.defs.runs import assets_of, range_tags, source_assets_of
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
@@ -20,9 +21,9 @@ _STATUS = dg.DagsterRunStatus
 _START_UP = timedelta(minutes=10)
 
 
-def backfill_schedule(recipe: Recipe, selection: Selection, store: Store) -> dg.ScheduleDefinition:
+def backfill_schedule(recipe: Recipe, selection: Selection, store: Store, names: Names) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        if _is_busy(context.instance, store):
+        if _is_busy(context.instance, store, names.job):
             yield dg.SkipReason("A build is already running.")
             return
         pins = Pins(store, read=False)  # a tick has no time to hash
@@ -33,13 +34,13 @@ def backfill_schedule(recipe: Recipe, selection: Selection, store: Store) -> dg.
             yield dg.SkipReason("Nothing has changed.")
         if reasons := [f"{tokens_label(name, key)}: {why}" for name in work for key, why in work[name].sources.items()]:
             context.log.info("; ".join(reasons))
-        yield from _run_requests(work, selection)
+        yield from _run_requests(work, selection, names)
 
     try:
         return dg.ScheduleDefinition(
-            "sft_assets_backfill",
+            names.schedule,
             cron_schedule=recipe.schedule,
-            job_name=JOB,
+            job_name=names.job,
             execution_fn=evaluate,
             description="Builds the partitions that are missing or changed, then the datasets that use them.",
             # Opening the UI to look around should not start a nightly job.
@@ -51,21 +52,21 @@ def backfill_schedule(recipe: Recipe, selection: Selection, store: Store) -> dg.
         ) from None
 
 
-def _run_requests(work: dict[str | None, Pending], selection: Selection) -> Iterator[dg.RunRequest]:
+def _run_requests(work: dict[str | None, Pending], selection: Selection, names: Names) -> Iterator[dg.RunRequest]:
     """Yields a run for the sources with the datasets that wait for them, and one for the other datasets."""
     if keys := [key for key in selection.partitions if any(key in own.sources for own in work.values())]:
-        assets = source_assets_of([name for name, own in work.items() if own.sources])
-        assets += assets_of(selection.targets[name] for own in work.values() for name in own.waiting)
+        assets = source_assets_of([name for name, own in work.items() if own.sources], names)
+        assets += assets_of([selection.targets[name] for own in work.values() for name in own.waiting], names)
         yield dg.RunRequest("sources", asset_selection=assets, tags=range_tags(keys))
     if targets := [selection.targets[name] for own in work.values() for name in own.ready]:
         any_key = next(iter(targets[0].partitions))  # the job is partitioned, though these assets are not
-        yield dg.RunRequest("datasets", asset_selection=assets_of(targets), tags=range_tags([any_key]))
+        yield dg.RunRequest("datasets", asset_selection=assets_of(targets, names), tags=range_tags([any_key]))
 
 
-def _is_busy(instance: dg.DagsterInstance, store: Store) -> bool:
-    waiting = dg.RunsFilter(job_name=JOB, statuses=[_STATUS.QUEUED])
+def _is_busy(instance: dg.DagsterInstance, store: Store, job: str) -> bool:
+    waiting = dg.RunsFilter(job_name=job, statuses=[_STATUS.QUEUED])
     starting = dg.RunsFilter(
-        job_name=JOB,
+        job_name=job,
         statuses=[_STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED],
         updated_after=datetime.now(UTC) - _START_UP,
     )

@@ -8,10 +8,10 @@ import dagster as dg
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.defs import metadata
-from sft_assets.defs.io_managers import io_manager_key
+from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.runs import RAW, SINGLE_RUN, tokenizer_key, tokens_key
-from sft_assets.pipeline.pins import Pins
+from sft_assets.defs.resources import shared, shared_keys
+from sft_assets.defs.runs import SINGLE_RUN
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import with_keys_of
@@ -20,9 +20,7 @@ from sft_assets.stages.freeze import freeze
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.tokenize import save_indexes, token_verdicts, tokenize
 from sft_assets.store.fingerprint import fingerprint
-from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
-from sft_assets.workers.workers import Workers
 
 _CHECKS = {
     "reject_rate": "No more than `max_rejected` of a source's rows were rejected.",
@@ -30,22 +28,22 @@ _CHECKS = {
 }
 
 
-def source_assets(selection: Selection) -> list[dg.AssetsDefinition]:
+def source_assets(selection: Selection, names: Names) -> list[dg.AssetsDefinition]:
     """Returns `raw`, and a tokenizer with its tokens for the first and for each further one that a dataset has."""
     # A run has one set of partitions, so all the tokens share it, though a tokenizer needs only some of the sources.
     by_source = dg.StaticPartitionsDefinition(list(selection.partitions))
-    assets = [_raw_asset(selection, by_source)]
+    assets = [_raw_asset(selection, names, by_source)]
     for name in dict.fromkeys([None, *(part.tokenizer_name for part in selection.by_tokenizer())]):
-        assets += [_tokenizer_asset(selection, name), _tokens_asset(selection, name, by_source)]
+        assets += [_tokenizer_asset(selection, names, name), _tokens_asset(selection, names, name, by_source)]
     return assets
 
 
-def _raw_asset(selection: Selection, by_source: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
-    @dg.asset(partitions_def=by_source, io_manager_key=io_manager_key("raw"), **_placed(None))
-    def raw(context: dg.AssetExecutionContext, sft_pins: dg.ResourceParam[Pins]) -> Pinned:
+def _raw_asset(selection: Selection, names: Names, by_source: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
+    @dg.asset(key=names.raw, partitions_def=by_source, io_manager_key=names.io_manager("raw"), **_placed(names, None))
+    def raw(context: dg.AssetExecutionContext) -> Pinned:
         """Each source's files, pinned by commit, size and content. No data is copied."""
         with reporting_to(context.log):
-            pinned = sft_pins.of(_selected(context, selection.partitions))
+            pinned = shared(context, names).pins.of(_selected(context, selection.partitions))
             for key, source in pinned.sources.items():
                 context.add_asset_metadata(metadata.of_raw(source.raw), partition_key=key)
             # Failing here would keep `tokens` from the other sources. It fails for these instead.
@@ -61,14 +59,18 @@ def _raw_asset(selection: Selection, by_source: dg.StaticPartitionsDefinition) -
     return raw
 
 
-def _tokenizer_asset(selection: Selection, name: str | None) -> dg.AssetsDefinition:
+def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg.AssetsDefinition:
     @dg.asset(
-        key=tokenizer_key(name), kinds={"huggingface"}, io_manager_key=io_manager_key("tokenizer"), **_placed(name)
+        key=names.tokenizer(name),
+        kinds={"huggingface"},
+        io_manager_key=names.io_manager("tokenizer"),
+        **_placed(names, name),
     )
-    def tokenizer(context: dg.AssetExecutionContext, sft_store: dg.ResourceParam[Store]) -> dg.Output[FrozenTokenizer]:
+    def tokenizer(context: dg.AssetExecutionContext) -> dg.Output[FrozenTokenizer]:
         """The tokenizer with its added tokens and its chat template, frozen into a folder."""
+        store = shared(context, names).for_tokenizer(name).store
         with reporting_to(context.log):
-            frozen = freeze(selection.part(name).tokenizer, sft_store.for_tokenizer(name))
+            frozen = freeze(selection.part(name).tokenizer, store)
         for warning in frozen.info.warnings:
             context.log.warning(with_keys_of(name, warning))
         version = dg.DataVersion(frozen.info.inputs_fingerprint)
@@ -78,33 +80,27 @@ def _tokenizer_asset(selection: Selection, name: str | None) -> dg.AssetsDefinit
 
 
 def _tokens_asset(
-    selection: Selection, name: str | None, by_source: dg.StaticPartitionsDefinition
+    selection: Selection, names: Names, name: str | None, by_source: dg.StaticPartitionsDefinition
 ) -> dg.AssetsDefinition:
-    asset_key, needed = tokens_key(name), selection.part(name).partitions
+    asset_key, needed = names.tokens(name), selection.part(name).partitions
 
     @dg.asset(
         key=asset_key,
-        ins={"tokenizer": dg.AssetIn(tokenizer_key(name)), "raw": dg.AssetIn(RAW)},
+        ins={"tokenizer": dg.AssetIn(names.tokenizer(name)), "raw": dg.AssetIn(names.raw)},
         partitions_def=by_source,
-        io_manager_key=io_manager_key("tokens"),
+        io_manager_key=names.io_manager("tokens"),
         check_specs=[
             dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True)
             for check, text in _CHECKS.items()
         ],
-        **_placed(name),
+        **_placed(names, name),
     )
-    def tokens(
-        context: dg.AssetExecutionContext,
-        tokenizer: FrozenTokenizer,
-        raw: Pinned,
-        sft_store: dg.ResourceParam[Store],
-        sft_workers: dg.ResourceParam[Workers],
-    ) -> Iterator[Any]:
+    def tokens(context: dg.AssetExecutionContext, tokenizer: FrozenTokenizer, raw: Pinned) -> Iterator[Any]:
         """Each source's token shards, with the segments that loss masks are derived from."""
-        store = sft_store.for_tokenizer(name)
+        store, _, workers = shared(context, names).for_tokenizer(name)
         with reporting_to(context.log):
             skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in needed]
-            result = tokenize(_without(skipped, raw), tokenizer.info, store, sft_workers)
+            result = tokenize(_without(skipped, raw), tokenizer.info, store, workers)
             reasons = result.rebuilt_because
             described = {key: metadata.of_tokens(own, reasons.get(key), name) for key, own in result.indexes.items()}
             described |= {key: {"skipped": "No dataset with this tokenizer has this source."} for key in skipped}
@@ -121,9 +117,13 @@ def _tokens_asset(
     return tokens
 
 
-def _placed(tokenizer_name: str | None) -> dict[str, Any]:
+def _placed(names: Names, tokenizer_name: str | None) -> dict[str, Any]:
     """Returns the arguments of `dg.asset` for an asset that is shared, or is of a further tokenizer."""
-    return {"group_name": (tokenizer_name or "sources").replace("-", "_"), "backfill_policy": SINGLE_RUN}
+    return {
+        "group_name": names.group(tokenizer_name or "sources"),
+        "backfill_policy": SINGLE_RUN,
+        "required_resource_keys": set(shared_keys(names)),
+    }
 
 
 def _without(keys: list[str], pinned: Pinned) -> Pinned:
@@ -133,12 +133,12 @@ def _without(keys: list[str], pinned: Pinned) -> Pinned:
     )
 
 
-def benchmarks_asset(selection: Selection) -> dg.AssetsDefinition:
-    @dg.asset(io_manager_key=io_manager_key("benchmarks"), **_placed(None))
-    def benchmarks(context: dg.AssetExecutionContext, sft_pins: dg.ResourceParam[Pins]) -> dg.Output[PinnedBenchmarks]:
+def benchmarks_asset(selection: Selection, names: Names) -> dg.AssetsDefinition:
+    @dg.asset(key=names.benchmarks, io_manager_key=names.io_manager("benchmarks"), **_placed(names, None))
+    def benchmarks(context: dg.AssetExecutionContext) -> dg.Output[PinnedBenchmarks]:
         """The test items that datasets must not hold, pinned by their files. They are never trained on."""
         with reporting_to(context.log):
-            pinned = sft_pins.benchmarks(selection.benchmarks)
+            pinned = shared(context, names).pins.benchmarks(selection.benchmarks)
             # Failing here would stop the datasets that use only the others. `curated` fails for these instead.
             for error in pinned.failures.values():
                 context.log.error(error)

@@ -21,6 +21,7 @@ from sft_assets import build_definitions
 from sft_assets.cli.preview import show_preview
 from sft_assets.core.errors import UserError
 from sft_assets.core.urls import public_url
+from sft_assets.defs.names import Names
 from sft_assets.defs.resources import resources_for
 from sft_assets.defs.runs import JOB
 from sft_assets.recipe.load import load_recipe
@@ -157,7 +158,9 @@ def test_a_roots_secret_opens_the_store_and_stays_out_of_dagster(text_space, mon
     snapshot = build_definitions(text_space.save()).resolve_job_def(JOB).get_job_snapshot()
     assert f"memory://{bucket}/run" in dg.serialize_value(snapshot)
     assert "HUSH" not in dg.serialize_value(snapshot)
-    with dg.build_resources({"store": resources_for(load_recipe(text_space.save()))["sft_store"]}) as resources:
+    with dg.build_resources(
+        {"store": resources_for(load_recipe(text_space.save()), Names())["sft_store"]}
+    ) as resources:
         store = resources.store
 
     def refuse(self, local, remote, **options):
