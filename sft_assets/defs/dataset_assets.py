@@ -10,14 +10,15 @@ import dagster as dg
 
 from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.curation.curated import Curated
-from sft_assets.defs import metadata
+from sft_assets.defs import captions, metadata
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
 from sft_assets.defs.runs import SINGLE_RUN
-from sft_assets.formats import FORMATS
 from sft_assets.mixing.plan import Plan
+from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Target
+from sft_assets.stages.builds import build_folder
 from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.mix import mix
 from sft_assets.stages.publish import publish
@@ -46,10 +47,10 @@ def _curated_asset(target: Target, names: Names) -> dg.AssetsDefinition:
     @dg.asset(
         ins={"tokens": _its_tokens(target, names), **benchmarks},
         io_manager_key=names.io_manager("curated"),
+        **captions.of_curated(target),
         **_named(target, names, "curated", {}),
     )
     def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> dg.Output[Curated]:
-        """The rows that hold a benchmark's item or are near-duplicates, each with its match and its score."""
         from sft_assets.stages.curate import curate  # a recipe that doesn't curate doesn't wait for this import
 
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
@@ -71,10 +72,10 @@ def _mix_asset(target: Target, names: Names) -> dg.AssetsDefinition:
     @dg.asset(
         ins={"tokens": _its_tokens(target, names), **curated},
         io_manager_key=names.io_manager("mix"),
+        **captions.of_mix(target),
         **_named(target, names, "mix", _MIX_CHECKS),
     )
     def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> Iterator[Any]:
-        """The plan: which rows, how cut, on which side of the split, in what order and pack."""
         store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             plan = mix(target, tokens, store, workers, optional.get("curated"))
@@ -87,9 +88,9 @@ def _mix_asset(target: Target, names: Names) -> dg.AssetsDefinition:
 
 def _output_asset(target: Target, names: Names, format: str) -> dg.AssetsDefinition:
     @dg.asset(
-        description=FORMATS[format].description,
         ins={"plan": dg.AssetIn(names.key(target.name, "mix"))},
         io_manager_key=names.io_manager(format),
+        **captions.of_output(format),
         **_named(target, names, format, _OUTPUT_CHECKS),
     )
     def asset(context: dg.AssetExecutionContext, plan: Plan) -> Iterator[Any]:
@@ -109,18 +110,17 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         ins={
             format: dg.AssetIn(names.key(target.name, format), dagster_type=WrittenOutput) for format in target.formats
         },
+        io_manager_key=names.io_manager("published"),
+        **captions.of_published(target),
         **_named(target, names, "published", {}),
     )
-    def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.MaterializeResult:
-        """The checked outputs together in one folder, with the manifest, the rejects and the report."""
+    def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.Output[Manifest]:
         store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             written = [outputs[format] for format in target.formats]
             manifest = publish(target, written, store, workers)
-        return dg.MaterializeResult(
-            metadata=metadata.of_published(manifest, store.address_of(target.name)),
-            data_version=dg.DataVersion(manifest.fingerprints["dataset"]),
-        )
+        shown = metadata.of_published(manifest, store.address_of(target.name), build_folder(manifest, store.root))
+        return dg.Output(manifest, metadata=shown, data_version=dg.DataVersion(manifest.fingerprints["dataset"]))
 
     return asset
 

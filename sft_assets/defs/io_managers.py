@@ -1,11 +1,12 @@
-"""Store and load what passes between the assets. None hands on a value that is out of date.
+"""Store and load what passes between the assets. None hands on a value that is out of date without a word.
 
-A user's own asset gets tokens as their shards and a format as an open dataset. Ours ask, by the type of their
-parameter, for the stage's own value.
+A user's own asset gets tokens as their shards, a format as an open dataset, and `published` as the folder to train
+from. Ours ask, by the type of their parameter, for the stage's own value.
 """
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
@@ -18,7 +19,8 @@ from sft_assets.defs.resources import shared, shared_keys
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.stored import load_curated, load_output, load_plan, load_tokens
+from sft_assets.pipeline.stored import load_curated, load_output, load_plan, load_published, load_tokens, why_behind
+from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.shard import TokenShard
@@ -166,6 +168,24 @@ class OutputIOManager(_StageIOManager):
         return output.open(split)
 
 
+class PublishedIOManager(_StageIOManager):
+    def save(self, value: Manifest) -> None:
+        """Does nothing: publishing is itself the step that stores a build."""
+
+    def load(self, context: dg.InputContext) -> Path | str:
+        """Returns the newest build's own folder.
+
+        It is checked and whole, so a source that has changed since, as a live export soon will, only gets a warning.
+        """
+        target = self._target(context)
+        folder = load_published(target, self.store)
+        if why := why_behind(target, self.selection, self.store, self.pins):
+            context.log.warning(
+                f"{target.name}: using the published build {folder.name}, which is out of date ({why})."
+            )
+        return str(folder) if context.dagster_type.typing_type is str else folder
+
+
 def io_managers(selection: Selection, names: Names) -> dict[str, dg.IOManagerDefinition]:
     def define(manager: type[_StageIOManager]) -> dg.IOManagerDefinition:
         def create(context: dg.InitResourceContext) -> _StageIOManager:
@@ -180,6 +200,7 @@ def io_managers(selection: Selection, names: Names) -> dict[str, dg.IOManagerDef
         "tokens": TokensIOManager,
         "mix": PlanIOManager,
         **{format: OutputIOManager for target in selection.targets.values() for format in target.formats},
+        "published": PublishedIOManager,
     }
     if selection.benchmarks:
         managers["benchmarks"] = BenchmarksIOManager

@@ -5,9 +5,12 @@ import logging
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sft_assets.checks.verdicts import Verdict, failures
 from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
@@ -25,6 +28,20 @@ from sft_assets.views.text import marked_lines, printable
 
 Metadata = dict[str, Any]
 _MOST_FILES = 20
+_COLUMNS = {
+    "input_ids": "The example's tokens, unpadded.",
+    "attention_mask": "1 for each token.",
+    "labels": "Each token's id where it is trained, and -100 elsewhere. Not shifted.",
+    "seq_lengths": "The length of each sequence in the pack.",
+    "loss_mask": "1 where the next token is trained.",
+    "seq_start_id": "Where each sequence of the pack starts.",
+    "prompt": "The prompt's messages.",
+    "prompt_ids": "The prompt's tokens, up to where the model starts to write.",
+    "chosen_ids": "The tokens of the better answer.",
+    "rejected_ids": "The tokens of the worse answer.",
+    "completion_ids": "The answer's tokens.",
+    "label": "Whether the answer is a good one.",
+}
 
 
 def of_tokenizer(info: TokenizerInfo) -> Metadata:
@@ -97,9 +114,12 @@ def of_benchmarks(benchmarks: PinnedBenchmarks) -> Metadata:
 def of_curated(record: CuratedRecord) -> Metadata:
     reasons = list(dict.fromkeys(reason for own in record.dropped.values() for reason in own))
     rows = [(key, count, *map(record.dropped[key].get, reasons)) for key, count in record.compared.items()]
+    compared = sum(record.compared.values())
+    dropped = {reason: sum(own[reason] for own in record.dropped.values()) for reason in reasons}
     metadata: Metadata = {
-        "compared": sum(record.compared.values()),
-        **{reason: sum(own[reason] for own in record.dropped.values()) for reason in reasons},
+        "dagster/row_count": compared - sum(dropped.values()),
+        "compared": compared,
+        **dropped,
         "sources": _table(["source", "compared", *reasons], rows),
     }
     if record.matches:
@@ -140,18 +160,36 @@ def of_output(output: WrittenOutput) -> Metadata:
         "dagster/row_count": output.plan.record.splits["train"].examples,
         "megabytes": round(sum(size for _, size in sizes) / 1e6, 3),
         "files": _table(["file", "bytes"], sizes[:_MOST_FILES]),
+        **_column_schema(output.folder, output.record.files),
     }
 
 
-def of_published(manifest: Manifest, address: str) -> Metadata:
+def of_published(manifest: Manifest, address: str, build: Path) -> Metadata:
     return {
         "dagster/row_count": manifest.splits["train"].examples,
         "dagster/uri": address,
+        "train_from": dg.MetadataValue.path(build),
         "report": dg.MetadataValue.path(f"{address}/report.html"),
         "tokens": manifest.splits["train"].tokens,
         "formats": ", ".join(manifest.formats),
         **({"warnings": _paragraphs(manifest.warnings)} if manifest.warnings else {}),
     }
+
+
+def _column_schema(folder: Path, files: Iterable[str]) -> Metadata:
+    """Returns the columns of an output's first Parquet shard, as its footer gives them."""
+    shard = next((name for name in files if name.endswith(".parquet")), None)
+    if shard is None:
+        return {}
+    columns = [
+        dg.TableColumn(field.name, _type_name(field.type), _COLUMNS.get(field.name))
+        for field in pq.read_schema(folder / shard)
+    ]
+    return {"dagster/column_schema": dg.TableSchema(columns)}
+
+
+def _type_name(type: pa.DataType) -> str:
+    return f"list<{_type_name(type.value_type)}>" if pa.types.is_list(type) else str(type)
 
 
 def check_results(log: logging.Logger, checks: Iterable[str], verdicts: Sequence[Verdict]) -> list[dg.AssetCheckResult]:
@@ -171,18 +209,18 @@ def _check_result(name: str, verdicts: list[Verdict]) -> dg.AssetCheckResult:
         shown["failures"] = "\n".join(failed)
     first_lines = "; ".join(message.partition("\n")[0] for message in failed[:5])
     return dg.AssetCheckResult(
-        check_name=name, passed=not failed, description=_escape(first_lines) or None, metadata=shown
+        check_name=name, passed=not failed, description=escape(first_lines) or None, metadata=shown
     )
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MetadataValue:
     def line(cells: Sequence[object]) -> str:
-        return "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else _escape(str(cell)) for cell in cells) + " |"
+        return "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else escape(str(cell)) for cell in cells) + " |"
 
     return dg.MetadataValue.md("\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)]))
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     """Returns text that Markdown shows as it is, and makes no link of unasked."""
     text = re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@)", "\u2060", printable(text).replace("\n", " "))
     return re.sub(r"[\\`*_\[\]<>|!&~$#]", r"\\\g<0>", text)

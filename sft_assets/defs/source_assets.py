@@ -1,13 +1,13 @@
 """`tokenizer`, `raw`, `tokens` and `benchmarks`: the assets that all datasets share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.defs import metadata
+from sft_assets.defs import captions, metadata
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
@@ -28,20 +28,28 @@ _CHECKS = {
 }
 
 
-def source_assets(selection: Selection, names: Names) -> list[dg.AssetsDefinition]:
+def source_assets(selection: Selection, names: Names, deps: Sequence[dg.AssetDep]) -> list[dg.AssetsDefinition]:
     """Returns `raw`, and a tokenizer with its tokens for the first and for each further one that a dataset has."""
     # A run has one set of partitions, so all the tokens share it, though a tokenizer needs only some of the sources.
     by_source = dg.StaticPartitionsDefinition(list(selection.partitions))
-    assets = [_raw_asset(selection, names, by_source)]
+    assets = [_raw_asset(selection, names, by_source, deps)]
     for name in dict.fromkeys([None, *(part.tokenizer_name for part in selection.by_tokenizer())]):
         assets += [_tokenizer_asset(selection, names, name), _tokens_asset(selection, names, name, by_source)]
     return assets
 
 
-def _raw_asset(selection: Selection, names: Names, by_source: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
-    @dg.asset(key=names.raw, partitions_def=by_source, io_manager_key=names.io_manager("raw"), **_placed(names, None))
+def _raw_asset(
+    selection: Selection, names: Names, by_source: dg.StaticPartitionsDefinition, deps: Sequence[dg.AssetDep]
+) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=names.raw,
+        deps=deps,
+        partitions_def=by_source,
+        io_manager_key=names.io_manager("raw"),
+        **captions.of_raw(selection),
+        **_placed(names, None),
+    )
     def raw(context: dg.AssetExecutionContext) -> Pinned:
-        """Each source's files, pinned by commit, size and content. No data is copied."""
         with reporting_to(context.log):
             pinned = shared(context, names).pins.of(_selected(context, selection.partitions))
             for key, source in pinned.sources.items():
@@ -62,12 +70,11 @@ def _raw_asset(selection: Selection, names: Names, by_source: dg.StaticPartition
 def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg.AssetsDefinition:
     @dg.asset(
         key=names.tokenizer(name),
-        kinds={"huggingface"},
         io_manager_key=names.io_manager("tokenizer"),
+        **captions.of_tokenizer(selection.part(name)),
         **_placed(names, name),
     )
     def tokenizer(context: dg.AssetExecutionContext) -> dg.Output[FrozenTokenizer]:
-        """The tokenizer with its added tokens and its chat template, frozen into a folder."""
         store = shared(context, names).for_tokenizer(name).store
         with reporting_to(context.log):
             frozen = freeze(selection.part(name).tokenizer, store)
@@ -93,10 +100,10 @@ def _tokens_asset(
             dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True)
             for check, text in _CHECKS.items()
         ],
+        **captions.of_tokens(selection.part(name)),
         **_placed(names, name),
     )
     def tokens(context: dg.AssetExecutionContext, tokenizer: FrozenTokenizer, raw: Pinned) -> Iterator[Any]:
-        """Each source's token shards, with the segments that loss masks are derived from."""
         store, _, workers = shared(context, names).for_tokenizer(name)
         with reporting_to(context.log):
             skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in needed]
@@ -133,10 +140,15 @@ def _without(keys: list[str], pinned: Pinned) -> Pinned:
     )
 
 
-def benchmarks_asset(selection: Selection, names: Names) -> dg.AssetsDefinition:
-    @dg.asset(key=names.benchmarks, io_manager_key=names.io_manager("benchmarks"), **_placed(names, None))
+def benchmarks_asset(selection: Selection, names: Names, deps: Sequence[dg.AssetDep]) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=names.benchmarks,
+        deps=deps,
+        io_manager_key=names.io_manager("benchmarks"),
+        **captions.of_benchmarks(selection),
+        **_placed(names, None),
+    )
     def benchmarks(context: dg.AssetExecutionContext) -> dg.Output[PinnedBenchmarks]:
-        """The test items that datasets must not hold, pinned by their files. They are never trained on."""
         with reporting_to(context.log):
             pinned = shared(context, names).pins.benchmarks(selection.benchmarks)
             # Failing here would stop the datasets that use only the others. `curated` fails for these instead.
