@@ -5,6 +5,7 @@ import numpy as np
 
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
+from sft_assets.core.layouts import Parts
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.formats.base import BaseReader
 from sft_assets.mixing.plan import Split
@@ -71,6 +72,17 @@ def _difference(found: Batch, planned: Batch, vocab_size: int, keeps_first_mask:
             return first_example(wrong), "another mask than its segments give"
     if found.sequences is not None and not _equal(found.sequences, planned.full_sequences):
         return 0, "other pack boundaries than planned, or one after it has"
+    return _difference_of_parts(found.parts, planned.parts) if planned.parts else None
+
+
+def _difference_of_parts(found: Parts | None, planned: Parts) -> tuple[int, str] | None:
+    if found is None or found.layout != planned.layout:
+        return 0, f"not the parts that {planned.layout.plural} have"
+    wrong = (found.lengths != planned.lengths).any(axis=1)
+    if wrong.any():
+        return int(wrong.argmax()), "other bounds between its parts than planned"
+    if not np.array_equal(found.labels, planned.labels):  # type: ignore[arg-type]
+        return int(np.argmax(found.labels != planned.labels)), "another label than its source row"
     return None
 
 

@@ -3,6 +3,8 @@
 import msgspec
 import numpy as np
 
+from sft_assets.core.layouts import LAYOUTS, Layout
+
 DEFAULT_MAX_LENGTH = 4096  # where there must be one: for chat, and for packs
 
 
@@ -23,6 +25,11 @@ class Rules(msgspec.Struct, frozen=True):
     pad_id: int
     eos_id: int | None
     pad_multiple: int = 1  # Megatron-Bridge pads each sequence of a pack, less its last token, to a multiple of this
+    kind: str | None = None  # for pairs, votes and prompts
+
+    @property
+    def layout(self) -> Layout | None:
+        return LAYOUTS[self.kind] if self.kind else None
 
     def room_in_pack(self, lengths: np.ndarray) -> np.ndarray:
         """Returns how much of a pack each row takes: its length, or more if Megatron-Bridge pads it."""

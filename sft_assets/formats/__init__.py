@@ -1,12 +1,13 @@
 """The formats that trainers read. To add one, write a module and list it here."""
 
+from sft_assets.core.layouts import ALL_KINDS
 from sft_assets.formats import bridge, freqsft, jsonl, llama_factory, mds, megatron, olmo, parquet
 from sft_assets.formats.base import Format
 
 FORMATS = {
     "freqsft": Format(freqsft.Writer, freqsft.Reader, "FREQSFT1: padded rows of ids, with a mask file."),
     "megatron": Format(megatron.Writer, megatron.Reader, "Megatron's MMIDIDX pair, with a second pair for a mask."),
-    "parquet": Format(parquet.Writer, parquet.Reader, "Parquet shards of input_ids, attention_mask and labels."),
+    "parquet": Format(parquet.Writer, parquet.Reader, "Parquet shards of input_ids, attention_mask and labels.", kinds=ALL_KINDS),
     "jsonl": Format(jsonl.Writer, jsonl.Reader, "JSON Lines of token_ids, with each example's source."),
     "olmo": Format(olmo.Writer, olmo.Reader, "OLMo-core's raw arrays of ids and label masks."),
     "megatron_bridge": Format(bridge.Writer, bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."),

@@ -83,11 +83,12 @@ class Dataset:
             raise IndexError(f"there is no example {index} among {len(self):,}")
         index = operator.index(index) % len(self)
         batch = self._read(index)
+        parts, label = (batch.parts.of(0), batch.parts.label_of(0)) if batch.parts else ((), None)
         if self._index is None:
-            return Example(batch.ids.values, batch.full_mask)
+            return Example(batch.ids.values, batch.full_mask, parts=parts, label=label)
         self._index.check(index, [len(batch.ids.values)])
         segments = describe(self._index.segments_of(index, index + 1).values)
-        return Example(batch.ids.values, batch.full_mask, segments, self._index.origins(index))
+        return Example(batch.ids.values, batch.full_mask, segments, self._index.origins(index), parts, label)
 
 
 def open_dataset(path: str | os.PathLike[str], *, split: str | None = None, format: str | None = None) -> Dataset:

@@ -26,6 +26,12 @@ def integer_lists(columns: Mapping[str, pa.Array], name: str, where: str) -> Rag
         raise Damaged(f"{where}: `{name}` is not a column of lists of integers ({error}).") from None
 
 
+def booleans(columns: Mapping[str, pa.Array], name: str, where: str) -> np.ndarray:
+    if name not in columns or columns[name].type != pa.bool_() or columns[name].null_count:
+        raise Damaged(f"{where}: `{name}` is missing, has nulls, or is not a column of booleans.")
+    return columns[name].to_numpy(zero_copy_only=False)
+
+
 def checked_batch(ids: Ragged, mask: Ragged | None, sequences: Ragged | None, where: str) -> Batch:
     """Returns the batch. Raises `Damaged` unless the mask and the sequences' lengths fit the ids."""
     if mask is not None and not np.array_equal(mask.offsets, ids.offsets):

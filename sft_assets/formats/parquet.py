@@ -1,4 +1,7 @@
-"""Parquet as TRL, axolotl and fms-hf-tuning take it: unpadded `input_ids`, `attention_mask` and `labels`."""
+"""Parquet as TRL, axolotl and fms-hf-tuning take it: unpadded `input_ids`, `attention_mask` and `labels`.
+
+Pairs, votes and prompts have a column of ids for each part instead, such as `chosen_ids`.
+"""
 
 from pathlib import Path
 
@@ -7,10 +10,11 @@ import pyarrow as pa
 
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
+from sft_assets.core.layouts import LAYOUTS, PROMPTS, Layout, Parts
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter
-from sft_assets.formats.integer_lists import checked_batch, integer_lists
+from sft_assets.formats.integer_lists import booleans, checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
 
@@ -23,11 +27,21 @@ class Writer(ShardedWriter):
         return tokens * 3  # compressed
 
     def write(self, number: int, examples: range) -> None:
-        tables = (_table(batch) for _, batch in self.split.batches(examples))
+        tables = (pa.table(_columns(batch)) for _, batch in self.split.batches(examples))
         write_shard(split_folder(self.folder, self.split.name), number, tables)
 
 
-def _table(batch: Batch) -> pa.Table:
+def _columns(batch: Batch) -> dict[str, pa.Array]:
+    return _part_columns(batch, batch.parts) if batch.parts else _sequence_columns(batch)
+
+
+def _part_columns(batch: Batch, parts: Parts) -> dict[str, pa.Array]:
+    ids = {name: batch.part(name) for name in parts.layout.parts}
+    columns = {f"{name}_ids": list_array(own.values, own.offsets, np.int32) for name, own in ids.items()}
+    return columns if parts.labels is None else columns | {"label": pa.array(parts.labels)}
+
+
+def _sequence_columns(batch: Batch) -> dict[str, pa.Array]:
     ids, offsets = batch.ids.values, batch.ids.offsets
     labels = ids if batch.mask is None else np.where(batch.mask, ids, IGNORED)
     columns = {
@@ -37,7 +51,7 @@ def _table(batch: Batch) -> pa.Table:
     }
     if batch.sequences is not None:
         columns["seq_lengths"] = list_array(batch.sequences.values, batch.sequences.offsets, np.int32)
-    return pa.table(columns)
+    return columns
 
 
 class Reader(BaseReader):
@@ -51,6 +65,9 @@ class Reader(BaseReader):
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
         where = f"{self._folder}, from example {start} to {stop - 1}"
+        if layout := _layout_of(arrays):
+            parts = [integer_lists(arrays, f"{name}_ids", where) for name in layout.parts]
+            return Batch.of_parts(layout, parts, booleans(arrays, "label", where) if layout.has_label else None)
         ids, labels = (integer_lists(arrays, name, where) for name in ("input_ids", "labels"))
         trained = labels.values != IGNORED
         if not np.array_equal(ids.offsets, labels.offsets) or ((labels.values != ids.values) & trained).any():
@@ -59,3 +76,11 @@ class Reader(BaseReader):
             )
         sequences = integer_lists(arrays, "seq_lengths", where) if "seq_lengths" in arrays else None
         return checked_batch(ids, Ragged(trained.view(np.uint8), ids.offsets), sequences, where)
+
+
+def _layout_of(columns: dict[str, pa.Array]) -> Layout | None:
+    """Returns the layout that the columns are of. One answer's is enough, so that a pair can't pass for a prompt."""
+    if "input_ids" in columns or "prompt_ids" not in columns:
+        return None
+    answered = (own for own in LAYOUTS.values() if any(f"{name}_ids" in columns for name in own.answers))
+    return next(answered, PROMPTS)

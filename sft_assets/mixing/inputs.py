@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.layouts import LAYOUTS
 from sft_assets.core.notes import Finding
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.curation.curated import Curated
@@ -11,6 +12,7 @@ from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.recipe.dataset import DatasetSpec
+from sft_assets.recipe.kind_settings import require_fitting_kinds
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import Shape
@@ -53,6 +55,8 @@ def idle_dataset_keys(spec: DatasetSpec, rules: Rules, kinds: list[RowKind]) -> 
 def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: TokenizerInfo) -> Rules:
     """Returns what a dataset's settings mean for its sources and its tokenizer, or says why they can't be met."""
     name, spec = target.name, target.spec
+    require_fitting_kinds(name, spec, {key: shape.kind for key, shape in shapes.items()})
+    layout = next((LAYOUTS.get(shape.kind) for shape in shapes.values()), None)  # one that has any is alone
     kinds = {key: kind_of(shape) for key, shape in shapes.items()}
     for key, kind in kinds.items():
         kind.check_dataset(name, spec, key)
@@ -71,11 +75,11 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
 
     if spec.overlong == "split" and all(kind.has_mask for kind in kinds.values()):
         raise UserError(f"datasets.{name}.overlong: `split` is for text, and would cut conversations. Remove it.")
-    masked = any(kind.has_mask for kind in kinds.values())
+    masked = layout is not None or any(kind.has_mask for kind in kinds.values())
     is_recut = spec.chunk or spec.pack or (max_length and spec.overlong == "split")
     return Rules(
         max_length=max_length,
-        overlong=spec.overlong,
+        overlong="drop" if layout and spec.overlong == "turns" else spec.overlong,  # an answer is the only turn to end at
         train_on=spec.train_on,
         last_turn_only=spec.train_turns == "last",
         prefix=separator("bos", tokenizer.bos_id),
@@ -88,4 +92,5 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
         pad_id=tokenizer.pad_id,
         eos_id=tokenizer.eos_id,
         pad_multiple=spec.pad_multiple,
+        kind=layout.kind if layout else None,
     )

@@ -10,6 +10,7 @@ from sft_assets.core.errors import UserError, suggest
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.dataset import DatasetSpec
+from sft_assets.recipe.kind_settings import require_fitting_kinds
 from sft_assets.recipe.mix import Validation
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition, list_partitions, match_keys
@@ -65,6 +66,8 @@ class Target:
         """Raises `UserError` for a mistake that would otherwise wait for the mix."""
         self.weights()
         self.samples()
+        kinds = {key: partition.spec.kind for key, partition in self.partitions.items() if partition.spec.kind}
+        require_fitting_kinds(self.name, self.spec, kinds)
         column = self.spec.validation.column if isinstance(self.spec.validation, Validation) else None
         for key, partition in self.partitions.items():
             if column and column not in partition.spec.keep_columns:
