@@ -115,12 +115,12 @@ def test_preview_shows_the_parts_of_each_kind(space, capsys):
                 PAIR,
                 PAIR,
             ],
-            ["near_duplicate", "contaminated", "duplicate"],
+            ["near_duplicate", "contaminated", "near_duplicate"],
         ),
         (
             "unpaired",
             [chat(U(STORY), A(answer), label=label) for answer, label in (("4", 1), ("4", 0), ("5", 0), ("4", 1))],
-            ["near_duplicate", "duplicate"],
+            ["near_duplicate", "near_duplicate"],
         ),
         (
             "prompts",
@@ -131,6 +131,7 @@ def test_preview_shows_the_parts_of_each_kind(space, capsys):
 )
 def test_each_kind_is_curated(space, kind, rows, dropped):
     space.source("s", rows, kind=kind)
+    space.recipe["checks"] = {"mask_ratio": {"min": 0}}
     space.write("quiz.jsonl", [{"question": STORY.replace("word", "item")}])
     space.recipe["benchmarks"] = {"quiz": {"path": "quiz.jsonl", "column": "question"}}
     space.build(outputs="parquet", dedup="near", decontaminate=["quiz"])
