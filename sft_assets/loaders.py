@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sft_assets.core.errors import UserError
 from sft_assets.core.examples import Example
 from sft_assets.core.ragged import positions_in
 from sft_assets.formats import freqsft
@@ -100,6 +101,9 @@ class PackedCollator:
         self.pad_id = pad_id
 
     def __call__(self, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+        if parts := next((example.parts for example in examples if example.parts), None):
+            names = ", ".join(f"{part.name}_ids" for part in parts)
+            raise UserError(f"PackedCollator takes chat and text. Collate these examples from their {names}.")
         width = max(len(example.input_ids) for example in examples)
         shape = (len(examples), width)
         ids = np.full(shape, self.pad_id, np.int64)

@@ -45,6 +45,6 @@ def test_a_version_1_store_opens_whole():
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format_version": 2}')
-    with pytest.raises(UserError, match="format_version 2"):
+    (tmp_path / "manifest.json").write_text('{"format_version": 3}')
+    with pytest.raises(UserError, match="format_version 3"):
         open_dataset(tmp_path)

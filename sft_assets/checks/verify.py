@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.checks.part_faults import faults_of_parts
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch
 from sft_assets.core.errors import Damaged
@@ -106,23 +107,25 @@ def _scan(dataset: Dataset, vocabulary: Vocabulary | None, chunked: bool, findin
     counts = Counter[str]()
     first_example: dict[str, int] = {}
     tokens = trained = 0
+    noun = "examples"
     for start, batch in _batches(dataset, chunked):
         # A chunk starts and ends anywhere, so its BOS and stop tokens prove nothing.
         for fault, examples in _faults(batch, vocab_size, None if chunked else vocabulary):
             if len(examples):
                 counts[fault] += len(examples)
                 first_example.setdefault(fault, start + int(examples[0]))
+        noun = batch.parts.layout.plural if batch.parts else noun
         tokens += len(batch.ids.values)
         trained += int(np.count_nonzero(batch.full_mask))
 
     name = f"{dataset.path.name}/{dataset.split}"
     for fault, count in counts.items():
         findings.problems.append(
-            f"{name}: {count:,} of {len(reader):,} examples {fault}; the first is {first_example[fault]}."
+            f"{name}: {count:,} of {len(reader):,} {noun} {fault}; the first is {first_example[fault]}."
         )
     if not counts:
-        ratio = f", {trained / tokens:.1%} trained" if trained < tokens else ""
-        findings.passed.append(f"{name}: {len(reader):,} examples, {tokens:,} tokens{ratio}")
+        ratio = f", {trained / tokens:.1%} trained" if 0 < trained < tokens else ""
+        findings.passed.append(f"{name}: {len(reader):,} {noun}, {tokens:,} tokens{ratio}")
 
 
 def _batches(dataset: Dataset, chunked: bool) -> Iterator[tuple[int, Batch]]:
@@ -160,6 +163,9 @@ def _faults(batch: Batch, vocab_size: int | None, vocabulary: Vocabulary | None)
         if len(mask) != len(values):
             raise Damaged("A mask has another length than its ids.")
         yield "have a mask that is neither 0 nor 1", examples_with((mask != 0) & (mask != 1))
+    if batch.parts:
+        yield from faults_of_parts(batch, batch.parts, vocabulary)
+    elif mask is not None:
         trained_counts = Ragged(mask != 0, ids.offsets).sums()
         yield "have nothing trained", np.flatnonzero((trained_counts == 0) & (ids.lengths > 0))
     if vocabulary is None:

@@ -1,6 +1,6 @@
 """Pairs, votes and prompts as examples: a prompt and then each answer, joined, with the length of each part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,12 @@ class Part(NamedTuple):
     start: int
     stop: int
 
+    def title(self, label: bool | None) -> str:
+        """Returns what people are shown above the part, in an example with this label."""
+        if label is None or self.name == "prompt":
+            return self.name
+        return f"{self.name}, label {'true (good)' if label else 'false (bad)'}"
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -54,6 +60,14 @@ class Parts:
     def sequence_lengths(self) -> np.ndarray:
         """The longest sequence that a model sees of each example: its prompt with its longer answer."""
         return self.lengths[:, 0] + self.lengths[:, 1:].max(axis=1, initial=0)
+
+    def cut_to(self, max_length: int | None) -> "Parts":
+        """Returns the parts with as much of each answer as fits after the prompt."""
+        if max_length is None:
+            return self
+        prompt = self.lengths[:, :1]
+        answers = np.minimum(self.lengths[:, 1:], np.maximum(max_length - prompt, 0))
+        return replace(self, lengths=np.hstack([prompt, answers]))
 
     def of(self, example: int) -> tuple[Part, ...]:
         stops = self.lengths[example].cumsum().tolist()

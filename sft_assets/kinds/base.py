@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected
+from sft_assets.core.layouts import Part, Parts
 from sft_assets.core.notes import UNUSED_COLUMN, Finding
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
@@ -57,14 +58,6 @@ class RowReader(Protocol):
     def identify(self, content: Any) -> int:
         """Returns the row's id."""
         ...
-
-
-class Part(NamedTuple):
-    """Tokens `start` to `stop` of an example, which people are shown under a title."""
-
-    title: str
-    start: int
-    stop: int
 
 
 class _PlainRows:
@@ -194,9 +187,9 @@ class RowKind(ABC):
     def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
         """Cuts a shard's examples to a dataset's length."""
 
-    def why_too_long(self, rules: Rules) -> str:
-        """Returns why no cut helps an example, in the words that come before `max_length`."""
-        return {"truncate": "no answer starts within", "drop": "over"}.get(rules.overlong, "no whole answer fits in")
+    def leanings(self, parts: Parts) -> dict[str, np.ndarray]:
+        """Returns each way in which an example can lean, such as `good`, with whether each of these examples does."""
+        return {}
 
     @abstractmethod
     def published_segments(

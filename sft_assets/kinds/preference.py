@@ -10,8 +10,9 @@ import pyarrow as pa
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, UserError
+from sft_assets.core.layouts import PAIRS, Parts
 from sft_assets.core.notes import Finding, Note
-from sft_assets.kinds.base import FirstRows, Part, RowReader
+from sft_assets.kinds.base import FirstRows, RowReader
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
 from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows import dialects
@@ -33,6 +34,7 @@ PAIRS_AS_CHAT = Note(
 
 
 class Preference(Prompted):
+    layout = PAIRS
     has_mask = True
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
@@ -49,10 +51,13 @@ class Preference(Prompted):
         prompt, chosen, _ = lengths.T.astype(np.uint32, order="C")
         return replace(encoded, columns=pa.table({"prompt_length": prompt, "chosen_length": chosen}))
 
-    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
-        prompt = columns["prompt_length"]
-        chosen = prompt + columns["chosen_length"]
-        return [Part("prompt", 0, prompt), Part("chosen", prompt, chosen), Part("rejected", chosen, length)]
+    def leanings(self, parts: Parts) -> dict[str, np.ndarray]:
+        _, chosen, rejected = parts.lengths.T
+        return {
+            "chosen_longer": chosen > rejected,
+            "same_length": chosen == rejected,
+            "rejected_longer": chosen < rejected,
+        }
 
 
 class _PairReader:

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
 from sft_assets.core.encoded_rows import EncodedRows
+from sft_assets.core.layouts import Layout, Part
 from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
-from sft_assets.kinds.answer_fits import Parts, fit_answers
+from sft_assets.kinds.answer_fits import cut_segments, fit_answers, stored_parts
 from sft_assets.kinds.base import Fit, RowEncoder, RowKind, StoredExamples
 from sft_assets.kinds.chat import Chat, TemplateEncoder
 from sft_assets.kinds.idle_keys import idle_keys
@@ -33,6 +34,7 @@ _RULES_OF_PROMPTS = ("system", "tools_format")
 
 
 class Prompted(RowKind):
+    layout: Layout
     has_prompts = True
     default_max_length = DEFAULT_MAX_LENGTH
     rule_keys = Chat.rule_keys
@@ -78,20 +80,21 @@ class Prompted(RowKind):
         encoder = AnswerEncoder(text_encoder, BatchEncoder(text_encoder, options))
         return TemplateEncoder(lambda contents: self.encode(encoder, contents), text_encoder, options)
 
+    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
+        parts = stored_parts(self.layout, np.array([length]), pa.array([columns]))
+        return [part._replace(name=part.title(parts.label_of(0))) for part in parts.of(0)]
+
     def sequence_lengths(self, lengths: np.ndarray, columns: pa.StructArray | None) -> np.ndarray:
-        return Parts.of(lengths, columns).sequence_lengths
+        return stored_parts(self.layout, lengths, columns).sequence_lengths
 
     def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
-        return fit_answers(stored, rules)
-
-    def why_too_long(self, rules: Rules) -> str:
-        return "no answer starts within" if rules.overlong == "truncate" else "over"
+        return fit_answers(self.layout, stored, rules)
 
     def published_segments(
         self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
     ) -> Ragged:
         stored_lengths = Ragged(segments.values["length"], segments.offsets).sums()
-        return Parts.of(stored_lengths, columns).cut_to(rules.max_length).segments(segments)
+        return cut_segments(segments, stored_parts(self.layout, stored_lengths, columns), rules.max_length)
 
 
 class _OnPrompt(Rule):

@@ -6,8 +6,8 @@ from typing import Any
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError
-from sft_assets.core.rules import Rules
-from sft_assets.kinds.base import FirstRows, Part, RowReader
+from sft_assets.core.layouts import PROMPTS
+from sft_assets.kinds.base import FirstRows, RowReader
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
 from sft_assets.recipe.source import ChatOptions, SourceSpec
@@ -18,6 +18,8 @@ from sft_assets.sources.raw import Shape
 
 
 class Prompts(Prompted):
+    layout = PROMPTS
+
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return _PromptReader(spec.chat_options)
 
@@ -29,12 +31,6 @@ class Prompts(Prompted):
 
     def encode(self, encoder: AnswerEncoder, contents: Sequence[Conversation]) -> EncodedRows:
         return encoder.encode_prompts(contents)
-
-    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
-        return [Part("prompt", 0, length)]
-
-    def why_too_long(self, rules: Rules) -> str:
-        return "over"
 
 
 class _PromptReader:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import UserError
-from sft_assets.kinds.base import FirstRows, Part, RowReader
+from sft_assets.core.layouts import VOTES, Parts
+from sft_assets.kinds.base import FirstRows, RowReader
 from sft_assets.kinds.chat import detect_conversations
 from sft_assets.kinds.prompted import Prompted
 from sft_assets.recipe.source import ChatOptions, SourceSpec
@@ -24,6 +25,7 @@ from sft_assets.sources.raw import Shape
 
 
 class Unpaired(Prompted):
+    layout = VOTES
     has_mask = True
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
@@ -43,9 +45,9 @@ class Unpaired(Prompted):
         labels = pa.array([contents[row].label for row in encoded.rows], pa.bool_())
         return replace(encoded, columns=pa.table({"prompt_length": lengths[:, 0].astype(np.uint32), "label": labels}))
 
-    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
-        prompt, label = columns["prompt_length"], "true (good)" if columns["label"] else "false (bad)"
-        return [Part("prompt", 0, prompt), Part(f"completion, label {label}", prompt, length)]
+    def leanings(self, parts: Parts) -> dict[str, np.ndarray]:
+        assert parts.labels is not None
+        return {"good": parts.labels, "bad": ~parts.labels}
 
 
 class _VoteReader:

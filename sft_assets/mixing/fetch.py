@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sft_assets.core.layouts import Layout, Parts
 from sft_assets.core.ragged import groups_of, offsets_of, positions_in
 from sft_assets.core.rules import Rules
+from sft_assets.kinds.answer_fits import stored_parts
 from sft_assets.mixing.catalog import Catalog
 
 # Under this mean length, an index for each token costs less than a turn of Python for each piece.
@@ -17,6 +19,29 @@ def fetch_tokens(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np
     if len(lengths) >= _MANY_PIECES and lengths.mean() < _SHORT_PIECE:
         return _by_shard(catalog, rules, places, lengths.astype(np.int64))
     return np.concatenate(_views(catalog, rules, places, lengths), dtype=np.int32, casting="unsafe")
+
+
+def fetch_parts(catalog: Catalog, layout: Layout, places: np.ndarray) -> Parts:
+    """Returns the parts of the pairs, votes or prompts at these places, before any cut."""
+    lengths = np.empty((len(places), len(layout.parts)), np.int64)
+    labels = np.empty(len(places), bool) if layout.has_label else None
+    for number, group in groups_of(places["shard"]):
+        shard, entries = catalog.shard(number), places["entry"][group].astype(np.int64)
+        own_lengths = shard.ids.offsets[entries + 1] - shard.ids.offsets[entries]
+        stored = stored_parts(layout, own_lengths, None if shard.columns is None else shard.columns.take(entries))
+        lengths[group] = stored.lengths
+        if labels is not None:
+            labels[group] = stored.labels
+    return Parts(layout, lengths, labels)
+
+
+def fetch_cut_parts(catalog: Catalog, rules: Rules, layout: Layout, places: np.ndarray) -> tuple[np.ndarray, Parts]:
+    """Returns the tokens that are kept of each example, and their parts. A cut may take from an example's middle."""
+    whole = fetch_parts(catalog, layout, places)
+    kept = whole.cut_to(rules.max_length)
+    places_of_parts = places.repeat(len(layout.parts))
+    places_of_parts["start"] = whole.starts.ravel()
+    return fetch_tokens(catalog, rules, places_of_parts, kept.lengths.ravel()), kept
 
 
 def _by_shard(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:

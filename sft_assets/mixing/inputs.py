@@ -79,7 +79,7 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
     is_recut = spec.chunk or spec.pack or (max_length and spec.overlong == "split")
     return Rules(
         max_length=max_length,
-        overlong="drop" if layout and spec.overlong == "turns" else spec.overlong,  # an answer is the only turn to end at
+        overlong="drop" if layout and spec.overlong == "turns" else spec.overlong,  # no earlier turn can end it
         train_on=spec.train_on,
         last_turn_only=spec.train_turns == "last",
         prefix=separator("bos", tokenizer.bos_id),

@@ -15,6 +15,7 @@ from sft_assets.mixing.job import Job
 from sft_assets.mixing.steps import Task
 from sft_assets.published.ledger import SCHEMA, write_ledger
 
+_WHY_NO_CUT_HELPS = {"truncate": "no answer starts within", "drop": "over"}
 _PART = "ledger.arrow"
 
 
@@ -88,5 +89,5 @@ def _why_unfit(job: Job, number: int, lost: np.ndarray) -> dict[str, pa.Array]:
     kind, shard = job.kinds[job.catalog.entries[number].source], job.catalog.shard(number)
     sequences = kind.sequence_lengths(shard.ids.lengths, shard.columns)
     lengths, which = np.unique(sequences[lost["entry"]], return_inverse=True)
-    why = f"{kind.why_too_long(rules)} max_length {rules.max_length:,}"
+    why = f"{_WHY_NO_CUT_HELPS.get(rules.overlong, 'no whole answer fits in')} max_length {rules.max_length:,}"
     return {"detail": pa.array([f"{length:,} tokens: {why}" for length in lengths.tolist()]).take(which)}

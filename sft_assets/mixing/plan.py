@@ -14,9 +14,9 @@ from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.core.segments import loss_mask
 from sft_assets.mixing.catalog import Catalog, CatalogEntry
-from sft_assets.mixing.fetch import fetch_tokens
+from sft_assets.mixing.fetch import fetch_cut_parts, fetch_tokens
 from sft_assets.published.example_index import ExampleIndex
-from sft_assets.published.manifest import Account, Contribution, Histograms, SplitSummary, TokenAccount
+from sft_assets.published.manifest import Account, Balance, Contribution, Histograms, SplitSummary, TokenAccount
 from sft_assets.published.matches import MatchSample
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import Seal, all_hold
@@ -49,6 +49,7 @@ class PlanRecord(msgspec.Struct, frozen=True):
     leakage: Leakage | None = None  # if there is a validation split
     curated: str | None = None  # the fingerprint of what it leaves out by curating
     matches: list[MatchSample] = []
+    balance: dict[str, Balance] = {}  # by source
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,14 @@ class Split:
         lengths = pieces.values["length"]
         first_piece = self.index.starts["piece"][start]
         places = self.places[first_piece : first_piece + len(lengths)]
-        ids = fetch_tokens(self.catalog, self.rules, places, lengths)
+        if self.rules.layout:
+            ids, parts = fetch_cut_parts(self.catalog, self.rules, self.rules.layout, places)
+        else:
+            ids, parts = fetch_tokens(self.catalog, self.rules, places, lengths), None
         offsets = self.index.token_offsets[start : stop + 1]
         return Batch(
             ids=Ragged(ids, offsets - offsets[0]),
             mask=loss_mask(self.index.segments_of(start, stop).values) if self.rules.masked else None,
             sequences=Ragged(lengths.astype(np.int32), pieces.offsets) if self.rules.packed else None,
+            parts=parts,
         )

@@ -2,11 +2,13 @@
 
 from sft_assets.core.notes import ReportedWarning, warnings_of
 from sft_assets.mixing.inputs import MixInputs, idle_dataset_keys
-from sft_assets.published.manifest import Contribution
+from sft_assets.published.manifest import Balance, Contribution
 from sft_assets.recipe.mix import Validation
 
 
-def plan_warnings(inputs: MixInputs, mix: dict[str, Contribution], has_validation: bool) -> list[ReportedWarning]:
+def plan_warnings(
+    inputs: MixInputs, mix: dict[str, Contribution], balance: dict[str, Balance], has_validation: bool
+) -> list[ReportedWarning]:
     name, spec = inputs.target.name, inputs.target.spec
     warnings = list(inputs.curated.warnings) if inputs.curated else []
     for key, share in mix.items():
@@ -20,4 +22,8 @@ def plan_warnings(inputs: MixInputs, mix: dict[str, Contribution], has_validatio
         setting = "validation" if isinstance(spec.validation, Validation) else f"validation: {spec.validation}"
         message = f"{name}: `{setting}` drew too little for one example, so there are no val files."
         warnings.append(ReportedWarning(message, "no_validation", key="validation"))
+    votes = Balance.total(balance.values()).examples
+    if missing := [label for label in ("good", "bad") if votes.get(label) == 0]:
+        message = f"{name}: no training vote is {missing[0]}, and KTO learns from both. Check the sources' `label`."
+        warnings.append(ReportedWarning(message, "one_label", key="label"))
     return warnings

@@ -9,6 +9,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.formats import FORMATS
 from sft_assets.mixing import accounts
 from sft_assets.mixing.arrange import arrange
+from sft_assets.mixing.balance import add_balances
 from sft_assets.mixing.choose import choose
 from sft_assets.mixing.chunking import Leftovers
 from sft_assets.mixing.collect import collect_candidates
@@ -54,6 +55,7 @@ def finish_plan(
     splits = save_index(steps, blocks, folder)
     join_ledger(steps.job, accounts.STEP, folder)
     contributions = {key: own.contribution for key, own in settled.items()}
+    balance = add_balances(steps.job.keys, [block.balance for block in blocks if block.split == "train"])
     return PlanRecord(
         fingerprint=fingerprint,
         rules=inputs.rules,
@@ -65,9 +67,10 @@ def finish_plan(
         findings={key: own.findings for key, own in settled.items()},
         tokens={key: own.tokens for key, own in settled.items()},
         histograms=add_histograms([block.histograms for block in blocks if block.split == "train"]),
-        warnings=plan_warnings(inputs, contributions, has_validation="val" in splits),
+        warnings=plan_warnings(inputs, contributions, balance, has_validation="val" in splits),
         curated=inputs.curated.fingerprint if inputs.curated else None,
         matches=inputs.curated.matches if inputs.curated else [],
+        balance=balance,
     )
 
 

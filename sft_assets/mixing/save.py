@@ -9,12 +9,14 @@ import numpy as np
 from sft_assets.core.ragged import Ragged, groups_of, in_blocks, offsets_of
 from sft_assets.core.segments import SEGMENT, tokens_by_kind, trained_counts
 from sft_assets.formats.base import write_at
+from sft_assets.mixing.balance import balance_of
 from sft_assets.mixing.candidates import sums_by_source
+from sft_assets.mixing.fetch import fetch_parts
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.plan import PLACE
 from sft_assets.mixing.steps import Steps, Task
 from sft_assets.published.example_index import ORIGIN, STARTS, save_files
-from sft_assets.published.manifest import Histograms, SplitSummary
+from sft_assets.published.manifest import Balance, Histograms, SplitSummary
 from sft_assets.shards.tally import length_histogram
 
 _SEGMENT_BLOCK = 1 << 16  # pieces
@@ -37,6 +39,7 @@ class Block:
     segments: int
     tokens_by_source: np.ndarray
     histograms: Histograms
+    balance: dict[str, Balance]  # by source
 
 
 def save_block(task: Task, split: str, examples: Ragged) -> Block:
@@ -54,12 +57,21 @@ def save_block(task: Task, split: str, examples: Ragged) -> Block:
     lengths = np.diff(starts["token"])
     ratios = Ragged(trained, examples.offsets).sums() / lengths if job.rules.masked else np.empty(0)
     histograms = Histograms(
-        lengths=length_histogram(uses["length"] if job.rules.packed else lengths),
+        lengths=length_histogram(_sequence_lengths(job, uses, lengths)),
         mask_ratios=np.histogram(ratios, 10, (0, 1))[0].tolist(),
     )
     summary = SplitSummary(len(examples), int(lengths.sum()), int(trained.sum(dtype=np.int64)), kinds)
     tokens_by_source = sums_by_source(job, uses["source"], uses["length"])
-    return Block(split, summary, len(uses), int(starts["segment"][-1]), tokens_by_source, histograms)
+    return Block(
+        split, summary, len(uses), int(starts["segment"][-1]), tokens_by_source, histograms, balance_of(job, uses)
+    )
+
+
+def _sequence_lengths(job: Job, uses: np.ndarray, example_lengths: np.ndarray) -> np.ndarray:
+    """Returns the lengths that `max_length` bounds: of a pack's rows, and of a prompt with its longer answer."""
+    if job.rules.layout:
+        return fetch_parts(job.catalog, job.rules.layout, uses).cut_to(job.rules.max_length).sequence_lengths
+    return uses["length"] if job.rules.packed else example_lengths
 
 
 def save_index(steps: Steps, blocks: list[Block], folder: Path) -> dict[str, SplitSummary]:

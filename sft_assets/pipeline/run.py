@@ -6,6 +6,7 @@ from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.curation.curated import Curated
+from sft_assets.pipeline.detected_kinds import require_detected_kinds
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
@@ -61,7 +62,9 @@ def begin(
     for warning in selection.warnings:
         log.warning("%s", warning)
     parts = selection.by_tokenizer()
-    _warn_of_shared_ids(parts, pins.of(selection.partitions.values()))
+    pinned = pins.of(selection.partitions.values())
+    require_detected_kinds(selection, pinned)
+    _warn_of_shared_ids(parts, pinned)
     return [
         (part, _begin_part(part, store.for_tokenizer(part.tokenizer_name), pins, workers, repair)) for part in parts
     ]

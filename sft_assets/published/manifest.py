@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 
 from sft_assets.core.errors import Damaged
+from sft_assets.core.layouts import LAYOUTS, Layout
 from sft_assets.core.notes import ReportedWarning, RuleCount
 from sft_assets.published.matches import MatchSample
 
-FORMAT_VERSION = 1
+# Version 2 has pairs, votes and prompts. Chat and text are still written as 1, so that release 0.1 opens them.
+SEQUENCES_VERSION, PARTS_VERSION = 1, 2
 
 
 class Account(msgspec.Struct, frozen=True):
@@ -57,8 +59,23 @@ class TokenAccount(msgspec.Struct, frozen=True):
 class Histograms(msgspec.Struct, frozen=True):
     """Of the training split."""
 
-    lengths: dict[int, int]  # examples, or the rows in packs, by the bit length of their token count
+    lengths: dict[int, int]  # by bit length: of examples, rows in packs, or prompts with their longer answer
     mask_ratios: list[int]  # examples, by tenths
+
+
+class Balance(msgspec.Struct, frozen=True):
+    """Of the pairs, votes or prompts in the training split, as they are cut."""
+
+    examples: dict[str, int]  # `chosen_longer`, `same_length` and `rejected_longer`; or `good` and `bad`
+    tokens: dict[str, int]  # by part
+
+    @classmethod
+    def total(cls, balances: Iterable["Balance"]) -> "Balance":
+        examples, tokens = Counter[str](), Counter[str]()
+        for own in balances:
+            examples.update(own.examples)
+            tokens.update(own.tokens)
+        return cls(dict(examples), dict(tokens))
 
 
 class SplitSummary(msgspec.Struct, frozen=True):
@@ -108,18 +125,28 @@ class Manifest(msgspec.Struct, frozen=True):
     tokens: dict[str, TokenAccount] = {}  # by source
     histograms: Histograms | None = None
     shared_prompts: int | None = None  # validation rows whose first question is also in training
+    kind: str | None = None  # for pairs, votes and prompts
+    balance: dict[str, Balance] = {}  # by source
+
+    @property
+    def layout(self) -> Layout | None:
+        return LAYOUTS[self.kind] if self.kind else None
 
 
 def parse_manifest(data: bytes, where: object) -> Manifest:
     try:
         version = msgspec.json.decode(data, type=dict).get("format_version")
-        if version != FORMAT_VERSION:
-            raise Damaged(f"{where} has format_version {version}; this sft-assets reads {FORMAT_VERSION}. Upgrade it.")
+        if version not in (SEQUENCES_VERSION, PARTS_VERSION):
+            raise Damaged(
+                f"{where} has format_version {version}; this sft-assets reads up to {PARTS_VERSION}. Upgrade it."
+            )
         manifest = msgspec.json.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
         raise Damaged(f"{where} is not a manifest of sft-assets: {error}") from None
     if not (manifest.formats and manifest.splits):
         raise Damaged(f"{where} is damaged: it lists no format, or no split.")
+    if manifest.kind is not None and manifest.kind not in LAYOUTS:
+        raise Damaged(f"{where} is of the kind {manifest.kind!r:.40}, which this sft-assets can't read. Upgrade it.")
     for name in (manifest.folder, manifest.dataset, *manifest.formats, *manifest.splits, *manifest.files):
         if not _is_inner_path(name):
             raise Damaged(f"{where} is damaged: {name!r:.80} is not a name within the dataset's folder.")

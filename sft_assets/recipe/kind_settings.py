@@ -27,7 +27,10 @@ def kind_problems(name: str, spec: DatasetSpec, kinds: Mapping[str, str]) -> lis
     layout = next((LAYOUTS[kind] for kind in kinds.values() if kind in LAYOUTS), None)
     if layout and len(source_of) > 1:
         return [f"datasets.{name}.sources: {_mixed(layout, source_of)}"]
-    problems = [*_unfit_outputs(spec, source_of), *(_unfit_keys(spec, layout, source_of[layout.kind]) if layout else ())]
+    problems = [
+        *_unfit_outputs(spec, source_of),
+        *(_unfit_keys(spec, layout, source_of[layout.kind]) if layout else ()),
+    ]
     return [f"datasets.{name}.{problem}" for problem in problems]
 
 

@@ -13,7 +13,7 @@ from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns, warnings_of_sources
 from sft_assets.published.build import NAME_DIGITS
-from sft_assets.published.manifest import FORMAT_VERSION, FileEntry, Manifest, TokenizerEntry
+from sft_assets.published.manifest import PARTS_VERSION, SEQUENCES_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import section_of, with_keys_of
 from sft_assets.stages.builds import (
@@ -154,7 +154,7 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         fingerprints["curated"] = plan.curated
     warnings = [_for_tokenizer(target.tokenizer_name, warning) for warning in _warnings(outputs, tokenizer)]
     return Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=PARTS_VERSION if plan.rules.layout else SEQUENCES_VERSION,
         dataset=target.name,
         fingerprints=fingerprints,
         tokenizer=TokenizerEntry(
@@ -183,6 +183,8 @@ def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer:
         tokens=plan.tokens,
         histograms=plan.histograms,
         shared_prompts=plan.leakage.shared_prompts if plan.leakage and plan.rules.masked else None,
+        kind=plan.rules.kind,
+        balance=plan.balance,
     )
 
 

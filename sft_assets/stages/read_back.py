@@ -48,7 +48,7 @@ def mask_verdict(name: str, target: Target, plan: PlanRecord, reading: ReadBack)
     """Judges an output's mask ratio by the widest limits that any of its masked sources has."""
     masked = [key for key, share in plan.contributions.items() if KINDS[share.kind].has_mask]
     if not masked:
-        return Verdict("mask_ratio", name, True, "text has no mask")
+        return Verdict("mask_ratio", name, True, "prompts have no mask" if plan.rules.layout else "text has no mask")
     limits = [mask_limits(target.partitions[key].checks, plan.findings[key]) for key in masked]
     all_are_masked = len(masked) == len(plan.contributions)
     widest = MaskRatio(min=min(own.min for own in limits), max=max(own.max for own in limits) if all_are_masked else 1)
