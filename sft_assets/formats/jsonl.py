@@ -1,7 +1,6 @@
 """JSON Lines: `{"token_ids": [1, 2], "source": "key"}`, with `loss_mask` for chat and `seq_lengths` if packed."""
 
 import json
-import shutil
 from functools import cache
 from pathlib import Path
 
@@ -14,22 +13,21 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, BaseWriter, map_array
+from sft_assets.formats.base import BaseReader, map_array
 from sft_assets.formats.integer_lists import checked_batch, integer_lists
+from sft_assets.formats.joined import JoinedWriter
 from sft_assets.published.example_index import ExampleIndex
 
 _SCAN_BYTES = 1 << 24
 
 
-class Writer(BaseWriter):
-    """Writes each part to a file of its own and joins them at the end, since the plan doesn't give their offsets."""
-
+class Writer(JoinedWriter):
     @staticmethod
     def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
         return tokens * (8.7 if rules.masked else 5.7)
 
     def write(self, number: int, examples: range) -> None:
-        with self._part(number).open("wb") as file:
+        with self.part_path(number).open("wb") as file:
             for part, batch in self.split.batches(examples):
                 fields = ['{"token_ids": [', _joined(batch.ids, self.rules.vocab_size)]
                 if batch.mask is not None:
@@ -38,17 +36,6 @@ class Writer(BaseWriter):
                     fields += ['], "seq_lengths": [', _joined(batch.sequences, int(self.rules.max_length or 0) + 1)]
                 lines = pc.binary_join_element_wise(*fields, '], "source": ', self._sources(part), "}\n", "")
                 file.write(_concatenated(lines))
-
-    def finish(self, parts: int) -> None:
-        joined = self._part(0).rename(self.folder / f"{self.split.name}.jsonl")
-        with joined.open("ab") as file:
-            for path in map(self._part, range(1, parts)):
-                with path.open("rb") as part:
-                    shutil.copyfileobj(part, file, _SCAN_BYTES)
-                path.unlink()
-
-    def _part(self, number: int) -> Path:
-        return self.folder / f"{self.split.name}.{number}.part"
 
     def _sources(self, examples: range) -> pa.Array:
         """Returns each example's source as a JSON string. A pack from several names them all, with commas between."""

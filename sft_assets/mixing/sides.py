@@ -6,6 +6,7 @@ import xxhash
 
 from sft_assets.mixing.hashing import salt_of, scramble
 from sft_assets.recipe.mix import Validation
+from sft_assets.rows.identity import canonical_json
 from sft_assets.shards.shard import TokenShard
 
 _SALT = salt_of("validation")
@@ -30,9 +31,10 @@ def side_keys(validation: float | Validation, shard: TokenShard, token_hashes: n
 
 
 def _hashes_of(strings: pa.Array) -> np.ndarray:
-    """Returns a hash of each string, and 0 for a null."""
+    """Returns a hash of each JSON value that is the same from any format of file, and 0 for a null."""
     encoded = strings.dictionary_encode(null_encoding="encode")
     distinct = [
-        0 if value is None else xxhash.xxh3_64_intdigest(value.encode()) for value in encoded.dictionary.to_pylist()
+        0 if value is None else xxhash.xxh3_64_intdigest(canonical_json(value))
+        for value in encoded.dictionary.to_pylist()
     ]
     return np.array(distinct, np.uint64)[np.asarray(encoded.indices)]

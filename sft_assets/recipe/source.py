@@ -1,10 +1,10 @@
 """An entry of the recipe's `sources`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, PositiveInt, model_validator
 
 from sft_assets.core.column_names import plain_name
 from sft_assets.core.notes import Finding, Note
@@ -14,6 +14,8 @@ from sft_assets.recipe.source_rules import SourceRules
 
 Role = Literal["system", "user", "assistant", "tool"]
 KindName = Literal["chat", "text", "preference", "unpaired", "prompts"]
+# A kept column: None as it is stored, the template that makes it, a constant, or an object of these.
+Kept = JsonValue
 _PROMPT_APART = ("preference", "unpaired", "prompts")  # the kinds that keep a prompt apart from its answers
 # The keys that have no say in what a given file becomes. Any other key has, so that a new one can't be forgotten.
 _WHERE_AND_HOW_STRICT = ("path", "hub", "config", "split", "revision", "subsets", "checks", "ignore_fields")
@@ -99,7 +101,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     subsets: Strings | None = None
     limit: PositiveInt | None = None
     checks: Checks | None = None
-    keep_columns: Strings | dict[str, str | None] = ()  # as a mapping, with the template that makes each
+    keep_columns: Strings | dict[str, Kept] = ()
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -179,18 +181,16 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         return super().settles(note) or (note.topic == "marked_bad" and self.kind == "chat")
 
     @property
-    def kept_templates(self) -> dict[str, str | None]:
-        """The template of each kept column, or None for one that is kept as it is stored."""
+    def kept(self) -> dict[str, Kept]:
+        """`keep_columns` as a mapping."""
         return self.keep_columns if isinstance(self.keep_columns, dict) else dict.fromkeys(self.keep_columns)
 
     def columns_to_read(self, column: str | None) -> tuple[str, ...] | None:
         """Returns the plain names of the column that is trained on and of any that a key may need; None for all."""
         if column is None or self.transform:
             return None
-        code = " ".join(
-            filter(None, [self.where, self.prompt_template, self.completion_template, *self.kept_templates.values()])
-        )
-        return tuple(sorted(set(map(plain_name, [column, *self.keep_columns, *re.findall(r"\w+", code)]))))
+        code = " ".join(filter(None, [self.where, self.prompt_template, self.completion_template]))
+        return tuple(sorted(set(map(plain_name, [column, *_names_in(self.kept), *re.findall(r"\w+", code)]))))
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -199,3 +199,14 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
         if self.keeps_prompts_apart and "as_chat" in self.model_fields_set:  # their strings are turns by default
             keys["as_chat"] = self.as_chat
         return keys
+
+
+def _names_in(kept: dict[str, Kept]) -> Iterator[str]:
+    """Yields every name that may be of a column which these need."""
+    for name, own in kept.items():
+        if isinstance(own, dict):
+            yield from _names_in(own)
+        elif own is None:
+            yield name
+        elif isinstance(own, str):
+            yield from re.findall(r"\w+", own)

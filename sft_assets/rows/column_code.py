@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jinja2
+import msgspec
 from jinja2 import meta, nodes
 from jinja2.visitor import NodeTransformer
 
@@ -15,6 +16,7 @@ from sft_assets.core.sandbox import Sandbox, render_bounded
 from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null
 
 SYNTAX_ERRORS = (jinja2.TemplateError, RecursionError, ValueError)
+_AS_JSON = "as_json"
 _GUARDS = ("defined", "undefined", "none", "default", "d")  # the tests and filters that ask for a missing value
 
 
@@ -70,6 +72,35 @@ class ColumnTemplate:
         except SYNTAX_ERRORS as error:
             raise syntax_error(key, error) from None
         self.columns, self.render = code.columns, code.render
+
+
+class ColumnValue:
+    """A template that makes a value. One `{{ expression }}` alone keeps its type, and any other gives text."""
+
+    def __init__(self, key: str, source: str) -> None:
+        sandbox = ColumnSandbox(key, _Unwritable)
+        try:
+            tree = sandbox.parse(source)
+            match tree.body:
+                case [nodes.Output(nodes=[lone]) as output] if not isinstance(lone, nodes.TemplateData):
+                    sandbox.filters[_AS_JSON] = _as_json
+                    output.nodes = [nodes.Filter(lone, _AS_JSON, [], [], None, None, lineno=lone.lineno)]
+            self._code = ColumnCode(key, tree, sandbox)
+        except SYNTAX_ERRORS as error:
+            raise syntax_error(key, error) from None
+        self._is_typed = _AS_JSON in sandbox.filters
+        self.columns = self._code.columns
+
+    def evaluate(self, row: dict[str, Any]) -> Any:
+        text = self._code.render(row)
+        return msgspec.json.decode(text) if self._is_typed else text
+
+
+def _as_json(value: Any) -> str:
+    """Returns a value as JSON. A missing one raises, as it does when it is written."""
+    return msgspec.json.encode(
+        value, enc_hook=lambda own: list(own) if isinstance(own, Iterator) else str(own)
+    ).decode()
 
 
 def syntax_error(key: str, error: Exception) -> UserError:

@@ -38,13 +38,14 @@ class UnitTexts:
 
     def rows(self, numbers: Collection[int] | None = None) -> Iterator[tuple[int, list[RoleText]]]:
         """Yields the key and the texts of each row, or of those with these numbers."""
-        items = self._items(max(numbers) if numbers else None)
+        items = self.items(max(numbers) if numbers else None)
         if numbers:
             items = (item if number in numbers else Blank for number, item in enumerate(items, 1))
         kind = kind_of(self.shape)
         return keyed_texts(read_contents(items, kind, self.spec, self.shape), kind)
 
-    def _items(self, count: int | None) -> Iterator[Any]:
+    def items(self, count: int | None) -> Iterator[Any]:
+        """Yields the unit's items, or the first `count`."""
         with naming_file_in_errors(self.file):
             yield from islice(self.unit.rows(), count)
             self.file.require_unchanged()

@@ -1,0 +1,144 @@
+"""Get ready what an output holds besides tokens: the rows of `messages`, and Parquet's prompts and kept columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sft_assets.core.errors import UserError
+from sft_assets.core.json_types import MIXED, JsonType, has_mixed, merged_fields
+from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.segments import DEFAULT_TRAIN_ON
+from sft_assets.formats import messages
+from sft_assets.kinds.untokenized import Wording
+from sft_assets.mixing.plan import Plan, load_places
+from sft_assets.mixing.row_columns import RowColumns, RowLines, kept_types
+from sft_assets.recipe.selection import Target
+from sft_assets.shards.stored import stored_index
+from sft_assets.stages.pin import Pinned
+from sft_assets.stages.row_task import RowResult, RowTask, save_rows
+from sft_assets.stages.scan import DatasetUnit, list_units, read_again
+from sft_assets.store.store import Store
+from sft_assets.tokenizer.frozen import load_info
+from sft_assets.workers.workers import Workers
+
+_PLACES_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    arguments: dict[str, Any]  # of the format's writer
+    warnings: list[str]
+    columns: dict[str, JsonType] = field(default_factory=dict)
+    digest: int | None = None  # of the lines that `messages` must hold
+
+
+@dataclass(frozen=True)
+class Untokenizing:
+    """The work for one output. Its files are in `scratch`, which must outlast the writing."""
+
+    name: str
+    target: Target
+    plan: Plan
+    pinned: Pinned | None
+    scratch: Path
+    store: Store
+    workers: Workers
+
+    def for_messages(self) -> Prepared:
+        rows, kept = self._save_lines(for_parquet=False), self._kept_types()
+        self.target.require_free_names("messages", [*rows.columns, *messages.ORIGIN])
+        warnings = _doubts(rows)
+        if cut := sum(share.cut for share in self.plan.record.contributions.values()):
+            warnings.append(
+                f"{cut:,} examples are longer than `max_length` and are whole here, since only tokens are cut. "
+                "`overlong: drop` leaves them out."
+            )
+        if self.plan.record.rules.masked and set(self.target.spec.train_on) != set(DEFAULT_TRAIN_ON):
+            warnings.append("a message can't say `train_on`, so a trainer that reads these trains whole answers.")
+        columns = rows.columns | messages.ORIGIN | kept
+        return Prepared({"lines": RowLines(self.scratch).of}, warnings, columns, rows.digest % 2**64)
+
+    def for_parquet(self) -> Prepared:
+        has_prompts = any(share.kind == "prompts" for share in self.plan.record.contributions.values())
+        rows = self._save_lines(for_parquet=True) if has_prompts else RowResult(0)
+        if rows.columns.get("prompt") == MIXED:
+            raise UserError(
+                f"{self.name}: some prompts are messages, and some are plain text under `as_chat: false`. "
+                "One column can't hold both, so make a dataset of each."
+            )
+        self.target.require_free_names("parquet", rows.columns)
+        kept = self._kept_types()
+        warnings = _doubts(rows) + [
+            f"the values of `{name}` have no one type, so those that differ are text: a string as it is, the rest as JSON."
+            for name, kind in (rows.columns | kept).items()
+            if has_mixed(kind)
+        ]
+        columns = RowColumns(kept, RowLines(self.scratch) if has_prompts else None, rows.columns)
+        return Prepared({"columns": columns.of}, warnings)
+
+    def _kept_types(self) -> dict[str, JsonType]:
+        record, keeps = self.plan.record, [bool(own.spec.keep_columns) for own in self.target.partitions.values()]
+        shards = [self.plan.shard_folder / entry.name for entry in record.shards if keeps[entry.source]]
+        executor = self.workers.executor_for(sum(account.read for account in record.accounts.values()), "rows")
+        return reduce(merged_fields, executor.map(kept_types, shards), {})
+
+    def _save_lines(self, for_parquet: bool) -> RowResult:
+        """Reads again the units that the plan uses, and returns the total of what the workers found."""
+        units, uses = self._units(), self._count_uses()
+        used = [number for number in range(len(units)) if uses[number].any()]
+        tokenizer = load_info(self.store.root.tokenizer)
+        is_freqformer = tokenizer is not None and tokenizer.built_in_template == "freqformer"
+        wording = Wording(self.plan.record.rules.last_turn_only, own_tool_role=is_freqformer)
+
+        def tasks() -> Iterator[RowTask]:
+            for number, texts in read_again(units, used):
+                unit, lines = units[number], RowLines(self.scratch)
+                shard = self.plan.shard_folder / unit.shard.name
+                own_uses = np.array(uses[number])
+                yield RowTask(
+                    texts, unit.source, unit.shard.row_base, shard, number, own_uses, wording, lines, for_parquet
+                )
+
+        total = RowResult(sum(units[number].file.unit_bytes + 1 for number in used))
+        with self.workers.progress(f"Reading for {self.name}", total.size, "bytes") as advance:
+            for result in self.workers.executor_for(total.size, "bytes").map(save_rows, tasks()):
+                advance(result.size)
+                total.columns = merged_fields(total.columns, result.columns)
+                total.digest += result.digest
+                total.doubts += result.doubts
+                total.first_places = result.first_places | total.first_places
+        return total
+
+    def _units(self) -> list[DatasetUnit]:
+        """Returns the unit of each of the plan's shards."""
+        assert self.pinned is not None
+        if self.pinned.failures:
+            raise UserError("\n".join([f"{self.name} reads the sources again:", *self.pinned.failures.values()]))
+        indexes = list(filter(None, (stored_index(key, self.store) for key in self.target.partitions)))
+        units = list_units(indexes, self.pinned.sources)
+        if [unit.shard.name for unit in units] != [entry.name for entry in self.plan.record.shards]:
+            raise UserError(f"{self.name}: the sources have changed since the mix was planned. Build again.")
+        return units
+
+    def _count_uses(self) -> Ragged:
+        """Returns, for each shard, how often the plan starts each of its entries. The counts are on disk."""
+        catalog = self.plan.catalog
+        firsts = offsets_of([len(catalog.shard(number).rows) for number in range(len(catalog.entries))])
+        counts = np.lib.format.open_memmap(self.scratch / "uses.npy", "w+", np.uint32, (int(firsts[-1]),))
+        for split in self.plan.record.splits:
+            places = load_places(self.plan.folder, split)
+            for start in range(0, len(places), _PLACES_AT_ONCE):
+                block = places[start : start + _PLACES_AT_ONCE]
+                block = block[block["start"] == 0]
+                np.add.at(counts, firsts[block["shard"]] + block["entry"], np.uint32(1))
+        return Ragged(counts.view(np.ndarray), firsts)
+
+
+def _doubts(rows: RowResult) -> list[str]:
+    return [
+        f"{count:,} examples {what}. The first is {rows.first_places[what]}." for what, count in rows.doubts.items()
+    ]
