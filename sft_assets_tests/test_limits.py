@@ -22,6 +22,7 @@ CONSTANTS = {
     "An archive,": "sources.stream: EXPANSION_GRACE MAX_EXPANSION SHARED_ROW_BYTES",
     "An archive's": "sources.stream: LINES_GRACE MAX_LINES_PER_BYTE",
     "Junk": "sources.units: MAX_JUNK_ROWS UNIT_BYTES",
+    "Rejected rows": "sources.units: MAX_JUNK_ROWS UNIT_BYTES",
     "Blank": "sources.units: MAX_BLANK_LINES UNIT_BYTES",
     "The search for a JSON": "sources.stream: BLOCK_BYTES",
     "A row |": "sources.units: MAX_ROW_BYTES MAX_NESTING; core.segments: MAX_TURNS",
@@ -143,6 +144,33 @@ def test_junk_is_listed_up_to_its_limit_and_then_refused(text_space, monkeypatch
     text_space.source("s", content(51), file, **keys)
     with pytest.raises(UserError, match=f"{file} has over 50 rows of junk"):
         text_space.build()
+
+
+@pytest.mark.parametrize("checks", [{"ignore": ["no_answer"]}, {"max_rejected": 0.99}])
+def test_a_file_of_mostly_useless_rows_is_read_no_further_unless_the_checks_allow_them(space, monkeypatch, checks):
+    monkeypatch.setattr("sft_assets.sources.units.MAX_JUNK_ROWS", 50)
+    space.source("s", [chat(U("a"), A("b"))] * 3 + [chat(U("a"))] * 51)
+    with pytest.raises(UserError, match=r"s.jsonl, row 4: no_answer: .* Over 50 rows near it .* `checks.ignore`"):
+        space.build()
+    assert not space.shards()
+    space.recipe["checks"] = checks
+    assert len(space.build().rejected) == 51
+
+
+def test_many_rejected_rows_among_more_good_ones_are_left_to_the_check(space, monkeypatch):
+    monkeypatch.setattr("sft_assets.sources.units.MAX_JUNK_ROWS", 50)
+    space.source("s", [chat(U("a"), A("b")), chat(U("a"))] * 51)
+    with pytest.raises(UserError, match="reject_rate failed: 51 of 102 rows"):
+        space.build()
+
+
+@pytest.mark.parametrize(("split_turns", "shards"), [(False, 1), (True, 16)])
+def test_rows_that_are_split_are_taken_in_smaller_units(space, monkeypatch, split_turns, shards):
+    rows = [chat(U("a"), A("b"), U("c"), A("d"))] * 32
+    monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", len(lines(rows)))
+    space.source("s", rows, split_turns=split_turns)
+    assert len(space.build().shards()) == shards
+    assert space.rows() == [("s", row) for row in range(1, 33) for _ in range(1 + split_turns)]
 
 
 def test_a_file_of_little_but_blank_lines_is_refused(text_space, monkeypatch):

@@ -33,6 +33,7 @@ JOINED_BARE = Note(
 MAX_SPLIT_MESSAGES = 1_000_000
 MAX_SPLIT_CHARACTERS = 2**27
 _ALIGNED_AT_ONCE = 2**23  # characters. Aligning takes some tens of bytes for each token.
+_RUN_CHARACTERS = 16  # what a labelled run costs there, as against a character
 # Every row is asked for these, and `map` takes half as long as a generator.
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")
 
@@ -182,7 +183,7 @@ class _Aligner:
         self._examples.append(example)
         self._texts.append(text)
         self._literal_parts.append(literal_parts)
-        self._characters += sum(map(len, text.parts))
+        self._characters += sum(map(len, text.parts)) + _RUN_CHARACTERS * len(text.lengths)
 
     def finish(self) -> tuple[Ragged, Ragged]:
         """Returns the ids and the segments of all the texts."""

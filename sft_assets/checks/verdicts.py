@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sft_assets.core.drops import REASONS
 from sft_assets.core.notes import WHOLE_DOCUMENT, Finding
 from sft_assets.recipe.checks import Checks, MaskRatio
 from sft_assets.shards.source_index import SourceIndex
@@ -44,8 +43,7 @@ def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:
 def _reject_rate(source: SourceIndex, checks: Checks) -> Verdict:
     """Measures the rejected rows against those that no rule left out, so that a filter can't dilute them."""
     tally, limit = source.tally, checks.max_rejected
-    counted = [reason for reason in tally.rejected if REASONS[reason].counts and reason not in checks.ignore]
-    reasons = {reason: tally.rejected[reason] for reason in counted}
+    reasons = checks.counted(tally.rejected)
     rejected, wanted = sum(reasons.values()), tally.read - tally.rejected.get("filtered", 0)
     share = rejected / max(wanted, 1)
     rows = "rows" if wanted == tally.read else "unfiltered rows"

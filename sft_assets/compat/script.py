@@ -1,5 +1,6 @@
 """What the scripts share: a recipe made from flags, a working folder, and the stages between the two."""
 
+import dataclasses
 import shutil
 import signal
 import uuid
@@ -90,7 +91,8 @@ def frozen_into(store: Store, spec: TokenizerSpec) -> FrozenTokenizer:
 
 def tokenize_or_fail(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Workers) -> list[SourceIndex]:
     """Returns the indexes of the sources. No check blocks them, as none blocks the scripts."""
-    tokens = tokenize(pinned, tokenizer, store, workers)
+    unchecked = {key: dataclasses.replace(source, checks=None) for key, source in pinned.sources.items()}
+    tokens = tokenize(Pinned(unchecked, pinned.failures), tokenizer, store, workers)
     if tokens.failures:
         raise UserError("\n".join(tokens.failures.values()))
     sources = list(tokens.indexes.values())

@@ -1,5 +1,6 @@
 """The recipe's `checks` section, which a source may also have."""
 
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
@@ -31,6 +32,10 @@ class Checks(Section):
     mask_ratio: MaskRatio = MaskRatio()
     max_rejected: Share = 0.05
     ignore: Annotated[Strings, AfterValidator(_check_reasons)] = ()
+
+    def counted(self, rejected: Mapping[str, int]) -> dict[str, int]:
+        """Returns those of the counts of rejected rows, by reason, that go toward `max_rejected`."""
+        return {reason: n for reason, n in rejected.items() if REASONS[reason].counts and reason not in self.ignore}
 
     def overridden_by(self, own: "Checks | None") -> "Checks":
         """Returns these checks, with the keys that a source sets for itself."""

@@ -31,6 +31,7 @@ class Collected:
     kept: list[tuple[bytes | None, ...]] = field(default_factory=list)  # [examples], if the source keeps columns
     parts: list[int] = field(default_factory=list)  # [examples], if the source has a `transform`
     drops: list[tuple[Drop, int]] = field(default_factory=list)  # in order, each with its row's id
+    rejected: Counter[str] = field(default_factory=Counter)  # the drops, by reason
     _notes: dict[Note, list[int]] = field(default_factory=dict)  # how many rows, the first of them and the last
     _seen: Counter[Rule] = field(default_factory=Counter)
 
@@ -66,6 +67,7 @@ class Collected:
             self.note(row, [PARTLY_LOST.about(lost.rejection.reason) for lost in rejected])
             return
         self.drops.append((Drop(row, worst.rejection.reason, worst.rejection.detail), worst.row_id))
+        self.rejected[worst.rejection.reason] += 1
         if note := of_rule(RULE_FILTERED, worst.filter) if worst.filter else REASONS[worst.rejection.reason].note:
             self.note(row, [note])
 

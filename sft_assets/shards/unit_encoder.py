@@ -1,9 +1,8 @@
 """A unit's rows to a token shard. Every row ends up as examples or as a drop."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -17,6 +16,7 @@ from sft_assets.core.notes import Note, merge_findings
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, trained_counts
 from sft_assets.kinds.base import RowKind
+from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import calls_unused
 from sft_assets.rows.rules.base import RuleFailed
@@ -24,10 +24,11 @@ from sft_assets.shards.collected import Collected
 from sft_assets.shards.shard import TokenShard, content_hash
 from sft_assets.shards.source_reader import Lost, Said, SourceReader
 from sft_assets.shards.tally import Tally, length_histogram
+from sft_assets.sources import units
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import NULLS_DROPPED, Blank, NullsDropped
 from sft_assets.tokenizer.decode import DecodedSegment, decode_segments
-from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
+from sft_assets.tokenizer.text_encoder import TextEncoder
 
 _BATCH_ROWS = 2048
 
@@ -37,7 +38,6 @@ class EncodedUnit:
     shard: TokenShard
     span: int  # the row numbers that the unit covers, blank lines included
     tally: Tally
-    mismatch: str | None = None  # what the audit found, if it caught an engine and the unit was done again
 
 
 class UnitEncoder:
@@ -51,28 +51,27 @@ class UnitEncoder:
         self._dtype = np.uint16 if text_encoder.info.vocab_size <= 2**16 else np.uint32
 
     def encode(
-        self, read_items: Callable[[], Iterable[Any]], size: int, file_notes: Iterable[Note] = ()
+        self, items: Iterable[Any], size: int, file_notes: Iterable[Note] = (), checks: Checks | None = None
     ) -> EncodedUnit:
-        """Encodes a unit's items, and reads them a second time if an engine fails its audit."""
-        try:
-            return self._encode(read_items(), size, file_notes)
-        except EngineMismatch as mismatch:
-            return replace(self._encode(read_items(), size, file_notes), mismatch=str(mismatch))
+        """Encodes a unit's items. Raises `EngineMismatch` if an engine fails its audit.
+
+        Given the source's `checks`, it gives up on a unit that is far past them.
+        """
+        started = time.perf_counter()
+        items, unit = iter(items), Collected()
+        unit.note(0, file_notes)
+        while batch := list(islice(items, _BATCH_ROWS)):
+            self._add_batch(batch, unit)
+            if checks:
+                _require_some_use(unit, checks)
+        shard = self._shard(unit)
+        return EncodedUnit(shard, unit.span, self._tally(unit, shard, size, time.perf_counter() - started))
 
     def decode(self, shard: TokenShard, entry: int, max_characters: int) -> list[DecodedSegment]:
         """Returns one of a shard's examples as text, under the default mask."""
         segments = self._kind.with_default_mask(shard.segments.slice(entry, entry + 1))
         example = Example.from_segments(shard.ids[entry], segments.values)
         return decode_segments(example, self._text.reference, max_characters)
-
-    def _encode(self, items: Iterable[Any], size: int, file_notes: Iterable[Note]) -> EncodedUnit:
-        started = time.perf_counter()
-        items, unit = iter(items), Collected()
-        unit.note(0, file_notes)
-        while batch := list(islice(items, _BATCH_ROWS)):
-            self._add_batch(batch, unit)
-        shard = self._shard(unit)
-        return EncodedUnit(shard, unit.span, self._tally(unit, shard, size, time.perf_counter() - started))
 
     def _add_batch(self, items: list[Any], unit: Collected) -> None:
         """Reads each row, encodes all that could be read, and accounts for the rest."""
@@ -152,13 +151,27 @@ class UnitEncoder:
             examples=len(shard.ids),
             tokens=tokens,
             trained=trained,
-            rejected=dict(Counter(drop.reason for drop in drops)),
+            rejected=dict(unit.rejected),
             first_rejections={drop.reason: drop for drop in reversed(drops)},
             findings=merge_findings(findings),
             lengths=length_histogram(shard.ids.lengths),
             engines={self._text.engine_name: 1},
             bytes=size,
             seconds=seconds,
+        )
+
+
+def _require_some_use(unit: Collected, checks: Checks) -> None:
+    """Raises once very many of a unit's rows are rejected, if they are most of it and more than its checks allow."""
+    counted = checks.counted(unit.rejected)
+    rejected = sum(counted.values())
+    if rejected > max(units.MAX_JUNK_ROWS, unit.read * max(checks.max_rejected, 0.5)):
+        reason = max(counted, key=counted.__getitem__)
+        first = next(drop for drop, _ in unit.drops if drop.reason == reason)
+        raise RuleFailed(
+            f"{reason}: {first.detail.rstrip('.')}. Over {units.MAX_JUNK_ROWS:,} rows near it are rejected too, which "
+            f"is the limit, so the file is read no further. Fix the rows, or list `{reason}` in `checks.ignore`.",
+            first.row,
         )
 
 

@@ -9,7 +9,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import Curated
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.selection import Target
-from sft_assets.sources import units
+from sft_assets.sources.readers import unit_bytes_of
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.token_keys import source_fingerprint
 from sft_assets.store.fingerprint import fingerprint
@@ -87,5 +87,5 @@ def unused_scans(root: Root, file_keys: Iterable[str], going: Collection[Path]) 
 
 def _rows_fingerprint(source: PinnedSource) -> str:
     spec, shape = source.spec, source.raw.shape
-    reading = fingerprint(spec.reading, spec.limit, shape.kind, shape.column, shape.tokenized, units.UNIT_BYTES)
+    reading = fingerprint(spec.reading, spec.limit, shape.kind, shape.column, shape.tokenized, unit_bytes_of(spec))
     return source_fingerprint({"reading": reading}, source)

@@ -10,6 +10,7 @@ from sft_assets.core.urls import fail_without_secrets, public_url
 from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.detect import detect_shape
+from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.source import FileOptions, SourceSpec
 from sft_assets.sources.hub_commits import HubCommits
@@ -29,6 +30,7 @@ class PinnedSource:
     raw: RawSource
     spec: SourceSpec
     kind: RowKind
+    checks: Checks | None = None  # by which tokenizing may give up on a file
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def pin(
     except OSError as error:
         what = error.filename or "its files"
         fail_without_secrets(f"{partition.key}: can't read {what}: {error.strerror or error}")
-    return PinnedSource(raw, partition.spec, kind_of(raw.shape))
+    return PinnedSource(raw, partition.spec, kind_of(raw.shape), partition.checks)
 
 
 def save_pins(pinned: Pinned, store: Store) -> None:

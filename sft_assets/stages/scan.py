@@ -1,6 +1,5 @@
 """Read a dataset's sources again, unit for unit as they were tokenized, and scan the units that lack a scan."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -16,11 +15,9 @@ from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.scan_task import ScanSettings, ScanTask, UnitTexts, scan_unit
 from sft_assets.store.atomic import load_record
 from sft_assets.store.fingerprint import all_hold
-from sft_assets.store.rot import seals_under
+from sft_assets.store.rot import seals_under, warn_of_rot
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +110,9 @@ def _sound_records(paths: set[Path], store: Store) -> dict[Path, ScanRecord]:
     stored = {path: load_record(record_path(path), ScanRecord) for path in paths}
     records = {path: record for path, record in stored.items() if record and all_hold(record.files, path.parent)}
     seals = {file: seal for path, own in records.items() for file, seal in seals_under(path.parent, own.files).items()}
-    for path in store.rot.expose(seals):
-        log.warning("%s was damaged on disk, and is made again.", path)
-        del records[path]
-    return records
+    rotten = store.rot.expose(seals)
+    warn_of_rot(rotten)
+    return {path: record for path, record in records.items() if path not in rotten}
 
 
 def _scanned(

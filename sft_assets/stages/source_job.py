@@ -104,7 +104,7 @@ class SourceJob:
                 if self._saved_shard(key, count):
                     advance(unit.size)
                 else:
-                    yield UnitTask(self._encoder, file, key, count, unit)
+                    yield UnitTask(self._encoder, file, key, count, unit, self._source.checks)
                 count += 1
             save_record(self._root.shards / key / "units.json", count)
         except UserError as error:

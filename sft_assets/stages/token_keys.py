@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
-from sft_assets.sources import units
 from sft_assets.sources.files import DataFile, suffix_of
+from sft_assets.sources.readers import unit_bytes_of
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.store.distrust import Distrust, distrusts, engines_of
 from sft_assets.store.fingerprint import fingerprint
@@ -43,12 +43,18 @@ def token_settings(source: PinnedSource, tokenizer: TokenizerInfo, records: froz
     so does all that is made from it.
     """
     shape = source.raw.shape
-    reading = fingerprint(source.spec.reading, shape.kind, shape.column, shape.tokenized, units.UNIT_BYTES)
+    reading = fingerprint(source.spec.reading, shape.kind, shape.column, shape.tokenized, unit_bytes_of(source.spec))
     settings = {**source.kind.token_inputs(tokenizer), "the source's settings": reading}
     engines = engines_of(records, tokenizer.vocabulary_fingerprint)
     if engines and not shape.tokenized:
         settings[_DISTRUSTED] = " and ".join(engines)
     return settings
+
+
+def distrusts_behind(index: SourceIndex) -> set[Distrust]:
+    """Returns the engines that were distrusted when a source was tokenized, which its settings name."""
+    engines = index.settings.get(_DISTRUSTED)
+    return {Distrust(index.settings["the vocabulary"], own) for own in engines.split(" and ")} if engines else set()
 
 
 def file_key(settings: dict[str, str], file: DataFile, limit: int | None) -> str:

@@ -10,7 +10,7 @@ from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.source_job import SharedState, SourceJob
-from sft_assets.stages.token_keys import stored_tokens, why_stale
+from sft_assets.stages.token_keys import distrusts_behind, stored_tokens, why_stale
 from sft_assets.stages.unit_task import UnitTask, tokenize_unit
 from sft_assets.store.atomic import save_record
 from sft_assets.store.distrust import Distrust, distrusts, save_distrust
@@ -43,6 +43,7 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
     If an engine is caught, they are all started again without it. The store's other sources are then out of date.
     """
     with store.writing():
+        _restore_distrusts(pinned, store)
         while True:
             shared = SharedState(distrusts(store))
             indexes, reasons = _current_and_stale(pinned, tokenizer, store)
@@ -64,6 +65,14 @@ def save_indexes(tokens: Tokenized, store: Store) -> None:
         for key, index in tokens.indexes.items():
             if index != stored_index(key, store):
                 save_record(store.root.tokens(key), index)
+
+
+def _restore_distrusts(pinned: Pinned, store: Store) -> None:
+    """Saves again a record of distrust that is lost, or the shards that its engine wrote would pass for current."""
+    indexes = filter(None, (stored_index(key, store) for key in pinned.sources))
+    for record in {record for index in indexes for record in distrusts_behind(index)} - distrusts(store):
+        log.warning("The record of the audit that %s failed was lost, and is made again.", record.engine)
+        save_distrust(record, store)
 
 
 def _current_and_stale(

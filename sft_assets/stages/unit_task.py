@@ -8,6 +8,7 @@ from typing import Any
 
 from sft_assets.core.errors import UserError
 from sft_assets.kinds.base import RowKind
+from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.shards.source_index import ShardRecord
@@ -44,6 +45,7 @@ class UnitTask:
     file_key: str
     number: int
     unit: Unit
+    checks: Checks | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
     try:
         text_encoder = _text_encoder_of(task.encoder)
         encoder = _unit_encoder(task.encoder, text_encoder)
-        encoded = encoder.encode(read_items, task.unit.size, task.unit.notes)
+        encoded = encoder.encode(read_items(), task.unit.size, task.unit.notes, task.checks)
         with naming_file_in_errors(task.file):
             task.file.require_unchanged()
     except RuleFailed as failure:

@@ -16,14 +16,14 @@ from sft_assets.mixing.weigh import passes_by_source, sampled_shares
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.shards.tally import Tally, add_tallies
-from sft_assets.shards.unit_encoder import UnitEncoder
+from sft_assets.shards.unit_encoder import EncodedUnit, UnitEncoder
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import RawSource
 from sft_assets.sources.readers import read_units
 from sft_assets.sources.units import Blank, naming_file_in_errors
 from sft_assets.tokenizer.decode import DecodedSegment
 from sft_assets.tokenizer.frozen import TokenizerInfo
-from sft_assets.tokenizer.text_encoder import TextEncoder
+from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
 
 _SAMPLE_BYTES, _SAMPLE_ROWS, _SAMPLE_FILES = 1 << 19, 1000, 50
 _SEGMENT_CHARACTERS = 240
@@ -59,7 +59,7 @@ def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder,
     try:
         samples, scale = _sample(raw, spec)
         encoder = UnitEncoder(text_encoder, kind_of(raw.shape), spec, raw.shape)
-        units = [encoder.encode(sample.items.copy, 0, sample.notes) for sample in samples]
+        units = [_encode(sample, encoder) for sample in samples]
     except UserError as error:
         raise UserError(f"{raw.key}: {error}") from None
     tally = add_tallies(unit.tally.placed(sample.file.name, 0) for sample, unit in zip(samples, units, strict=True))
@@ -70,6 +70,13 @@ def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder,
     findings = spec.unsettled(merge_findings([*raw.findings, *tally.findings]))
     lengths = np.concatenate([unit.shard.ids.lengths for unit in units])
     return SourceEstimate(raw, tally, lengths, scale, shown, findings)
+
+
+def _encode(sample: _FileSample, encoder: UnitEncoder) -> EncodedUnit:
+    try:
+        return encoder.encode(sample.items, 0, sample.notes)
+    except EngineMismatch:  # the reference has taken that engine's place
+        return encoder.encode(sample.items, 0, sample.notes)
 
 
 def _sample(raw: RawSource, spec: SourceSpec) -> tuple[list[_FileSample], float]:

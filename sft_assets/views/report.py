@@ -1,5 +1,6 @@
 """`report.html`: one self-contained page about a published dataset."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 6
 _EXAMPLES_SEARCHED = 10_000
 _SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each sample
 _DROPS_A_REASON = 3
+_BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def render_report(manifest: Manifest, folder: Path) -> str:
@@ -34,6 +36,7 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         "short": charts.abbreviate,
         "percent": "{:.1%}".format,
         "printable": printable,
+        "split_at_backticks": _BACKTICKED.split,
         "length_chart": charts.length_chart,
         "ratio_chart": charts.ratio_chart,
     }

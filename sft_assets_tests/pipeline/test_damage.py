@@ -14,6 +14,8 @@ import shutil
 import traceback
 from collections import Counter
 
+import pytest
+
 from sft_assets.checks.verify import verify
 from sft_assets.core.errors import UserError
 from sft_assets.formats import FORMATS
@@ -21,6 +23,7 @@ from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.run import begin
 from sft_assets.workers.workers import Workers
 from sft_assets_tests.support.chats import numbered_chats
+from sft_assets_tests.support.damage import DAMAGES, copy_with_links, damage
 from sft_assets_tests.support.workspace import build_command, contents
 
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", "0"))
@@ -35,27 +38,6 @@ CHANGES = {
 }
 
 
-def flip(data, rng):
-    # A digit is the worst place in a record, which then is still valid JSON.
-    digits = [found.start() for found in re.finditer(rb"\d", data)] if data.startswith(b"{") else []
-    at, bit = (
-        (rng.choice(digits), 1) if digits and rng.random() < 0.5 else (rng.randrange(len(data)), 1 << rng.randrange(8))
-    )
-    return data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :]
-
-
-DAMAGES = {"flip": flip, "cut": lambda data, rng: data[: rng.randrange(len(data))], "delete": None}
-
-
-def damage(path, how, rng):
-    if DAMAGES[how] is None:
-        return path.unlink()
-    stat = path.stat()
-    path.write_bytes(damaged := DAMAGES[how](path.read_bytes(), rng))
-    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    return damaged
-
-
 def kinds_under(root):
     """Returns the files by kind: their paths without fingerprints, numbers and the names of splits."""
     kinds = {}
@@ -65,17 +47,6 @@ def kinds_under(root):
             kind = re.sub(r"[^/]*\.npy$|(?<=/)(index|megatron|tokenizer)/.*", "*", kind)
         kinds.setdefault(kind, []).append(path)
     return dict(sorted(kinds.items()))
-
-
-def copy_with_links(source, target):
-    copies = {}
-
-    def copy_file(old, new):
-        first = copies.setdefault(os.stat(old).st_ino, new)  # noqa: PTH116
-        return shutil.copy2(old, new) if first == new else os.link(first, new)
-
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, copy_function=copy_file)
 
 
 def cases(root, rng):
@@ -154,3 +125,32 @@ def test_no_damage_to_any_kind_of_file_is_published(space, monkeypatch):
     print(dict(outcomes))
     assert not failures
     assert outcomes.total() > 20 or "DAMAGE_KINDS" in os.environ
+
+
+def test_no_damage_to_the_steps_of_a_stopped_plan_is_published(space, small_blocks, monkeypatch):
+    def stop(record, leakage):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    space.source("s", numbered_chats(40) + numbered_chats(3))
+    space.dataset |= {"shuffle": True, "validation": 0.2, "max_length": 64, "pack": True, "dedup": True}
+    space.dataset["repeat"] = {"s": 3.5}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sft_assets.stages.mix.replace", stop)  # after the last step
+        space.build()
+    copy_with_links(space.root, space.folder / "stopped")
+    (steps,) = space.root.glob("store/*/work/d/*.steps")
+    kinds = {}
+    for path in sorted(path for path in steps.glob("*/*/*") if path.stat().st_size):
+        kinds.setdefault((path.parts[-3], path.name), []).append(path)
+    shutil.rmtree(space.root)
+    expected = contents(space.build().published)
+
+    rng, in_turn = random.Random(SEED), itertools.cycle(DAMAGES)
+    assert len(kinds) > 10
+    for paths in kinds.values():
+        for how in [*DAMAGES] * ROUNDS or [next(in_turn)]:
+            copy_with_links(space.folder / "stopped", space.root)
+            damage(path := rng.choice(paths), how, rng)
+            assert contents(space.build().published) == expected, f"{how} {path}"
+            assert not steps.exists()

@@ -9,24 +9,54 @@ import psutil
 import pytest
 
 from sft_assets.core.errors import UserError
+from sft_assets.store import atomic
 from sft_assets_tests.support.chats import numbered_chats
-from sft_assets_tests.support.kill_at_each_step import digest
-from sft_assets_tests.support.workspace import contents, run_cli, wait_for
+from sft_assets_tests.support.damage import copy_with_links
+from sft_assets_tests.support.workspace import contents, wait_for
 
 SMALL_BUILD = "sft_assets_tests.support.small_build"
 
 
-def test_a_kill_at_any_step_leaves_the_old_dataset_or_the_new(space, small_units):
-    space.source("s", numbered_chats(5))
-    old = digest(space.build().root / "datasets")
+def roots_before_each_step(space, monkeypatch):
+    """Builds, and returns a copy of the root from just before each change of a name: what a kill there would leave."""
+    copies, is_copying = [], False
+
+    def after_copying(function):
+        def step(*arguments, **options):
+            nonlocal is_copying
+            if not is_copying:
+                is_copying = True
+                copies.append(space.folder / f"killed-{len(copies)}")
+                copy_with_links(space.root, copies[-1])
+                is_copying = False
+            return function(*arguments, **options)
+
+        return step
+
+    with monkeypatch.context() as patch:
+        for owner, name in [(os, "rename"), (os, "replace"), (os, "link"), (shutil, "rmtree"), (atomic, "_exchange")]:
+            patch.setattr(owner, name, after_copying(getattr(owner, name)))
+        space.build()
+    return copies
+
+
+def test_a_kill_at_any_step_leaves_the_old_dataset_or_the_new(space, small_units, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a kill loses nothing that was written
     space.source("s", numbered_chats(30))
-    result = run_cli(space.save(), module="sft_assets_tests.support.kill_at_each_step")
+    new = contents(space.build().root / "datasets")
     shutil.rmtree(space.root)
-    new = digest(space.build().root / "datasets")
-    outcomes = [line.split() for line in result.stdout.splitlines()]
-    assert len(outcomes) > 20, result.stderr
-    assert {after_kill for after_kill, _, _ in outcomes} == {old, new}
-    assert {(status, after_rerun) for _, status, after_rerun in outcomes} == {("0", new)}
+    space.source("s", numbered_chats(5))
+    old = contents(space.build().root / "datasets")
+    space.source("s", numbered_chats(30))
+    killed = roots_before_each_step(space, monkeypatch)
+
+    published = [contents(root / "datasets") for root in killed]
+    swap = published.index(new)
+    assert swap > 20 and published == [old] * swap + [new] * (len(killed) - swap)
+    for root in killed:
+        shutil.rmtree(space.root)
+        root.rename(space.root)
+        assert contents(space.build().root / "datasets") == new, root.name
 
 
 def start_build(space):

@@ -1,17 +1,20 @@
 """An engine that is wrong only of one word, so that the audit misses it in one file and catches it in another."""
 
 import json
+import random
 import shutil
 
 import pytest
 from tokenizers import Tokenizer
 
 from sft_assets import open_dataset
+from sft_assets.cli.preview import show_preview
 from sft_assets.core.ragged import Ragged
 from sft_assets.pipeline.clean import clean
 from sft_assets.stages.unit_task import _text_encoder
 from sft_assets.tokenizer import engines
 from sft_assets.tokenizer.text_encoder import TextEncoder
+from sft_assets_tests.support.damage import DAMAGES, damage
 from sft_assets_tests.support.s3 import s3  # noqa: F401
 from sft_assets_tests.support.tokenizers import frozen
 
@@ -89,6 +92,24 @@ def test_the_engine_is_never_used_again_and_clean_keeps_what_replaced_its_work(s
     _text_encoder.cache_clear()  # as in a new process
     sly.clear()
     assert (space.build().ids(), sly) == (right(MISSED), [])
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_damage_to_the_record_does_not_bring_back_what_the_engine_wrote(space, sly, right, how):
+    add(space, "a", MISSED)
+    space.build()
+    add(space, "b", CAUGHT)
+    del space.build().recipe["sources"]["b"]
+    (record,) = space.root.glob("store/*/distrusted/*")
+    damage(record, how, random.Random(0))
+    assert (space.build().ids(), space.warnings) == (right(MISSED), [("distrusted_engine", "sly")])
+    assert record.exists()
+
+
+def test_preview_shows_the_reference_s_ids_when_it_catches_the_engine(space, sly, capsys):
+    add(space, "b", CAUGHT)
+    show_preview(space.save(), [], 2)
+    assert "the teapot" in capsys.readouterr().out
 
 
 def test_a_source_that_the_build_left_out_is_out_of_date(space, sly):

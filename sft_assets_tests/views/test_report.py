@@ -41,6 +41,12 @@ def test_the_report_is_self_contained_and_users_text_stays_text(space):
     assert f"{1 - tokens / 900:.1%}padding at 100" in page.text
 
 
+def test_what_a_warning_has_in_backticks_is_code_and_still_text(space):
+    space.source("s", numbered_chats(3))
+    html = rendered(space.build(), warnings=["Set `as_chat`; `<b>` is unused. ```json`"])
+    assert "<p>Set <code>as_chat</code>; <code>&lt;b&gt;</code> is unused. ```json`</p>" in html
+
+
 def rendered(space, **fields):
     return render_report(replace(read_manifest(space.published), **fields), space.published)
 

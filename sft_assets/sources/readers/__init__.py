@@ -15,6 +15,12 @@ from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import Blank, ParsedRows, Unit, naming_file_in_errors
 
 _SAMPLE_UNIT_BYTES = 1 << 18
+_SPLIT_GROWTH = 16
+
+
+def unit_bytes_of(spec: SourceSpec) -> int:
+    """Returns the size of a source's units. A worker holds a unit's tokens, which `split_turns` multiplies."""
+    return units.UNIT_BYTES // _SPLIT_GROWTH if spec.split_turns else units.UNIT_BYTES
 
 
 def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
@@ -26,7 +32,7 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     wanted = spec.columns_to_read(column)
     kind, spec = _format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
-    unit_bytes = unit_bytes or units.UNIT_BYTES
+    unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
         if kind == "parquet":
             yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
@@ -58,6 +64,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
     """Yields the file's first `limit` rows, reading little more than those."""
     items, size = [], 0
     notes: tuple[Note, ...] = ()
+    unit_bytes = unit_bytes_of(spec)
     for unit in read_units(file, spec, column, _SAMPLE_UNIT_BYTES):
         size += unit.size
         notes += unit.notes
@@ -69,7 +76,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
                 if limit == 0:
                     yield ParsedRows(items, size, notes)
                     return
-        if size >= units.UNIT_BYTES // 8 or len(items) * units.ROW_OVERHEAD >= units.UNIT_BYTES:
+        if size >= unit_bytes // 8 or len(items) * units.ROW_OVERHEAD >= unit_bytes:
             yield ParsedRows(items, size, notes)
             items, size, notes = [], 0, ()
     if items or notes:
