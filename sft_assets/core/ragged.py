@@ -41,6 +41,19 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(opens)
 
 
+def distinct(values: np.ndarray) -> np.ndarray:
+    """Returns each value once, sorted. `np.unique` uses a hash table, which is far slower where most are distinct."""
+    values = np.sort(values)
+    return values.take(run_starts(values))
+
+
+def are_among(values: np.ndarray, in_order: np.ndarray) -> np.ndarray:
+    """Returns whether each value is in a sorted array."""
+    if not len(in_order):
+        return np.zeros(len(values), bool)
+    return in_order.take(np.searchsorted(in_order, values), mode="clip") == values
+
+
 def runs_of(values: np.ndarray) -> Iterator[tuple[int, slice]]:
     """Yields each run of equal numbers, as the number and its place: [7, 7, 4] -> (7, 0:2), (4, 2:3)."""
     for start, stop in pairwise([*run_starts(values).tolist(), len(values)]):

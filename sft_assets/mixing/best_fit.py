@@ -1,7 +1,7 @@
-"""Pack unshuffled rows: by best fit, longest first, over the whole of each pass.
+"""Pack unshuffled rows: by best fit, longest first, over a whole epoch, or over each of its passes.
 
 Rows of one length are placed alike, so the packs are worked out from the count of each length. A row's pack then
-follows from its rank: its place when the rows are sorted by pass, and then from long to short.
+follows from its rank: its place when the rows are sorted by pass, if those are kept apart, and then from long to short.
 """
 
 from bisect import bisect_left, insort
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_assets.core.ragged import offsets_of, positions_in, runs_of
+from sft_assets.core.ragged import offsets_of, positions_in, run_starts, runs_of
 from sft_assets.core.spill import spill
 from sft_assets.mixing.deal import Dealt, Stream
 from sft_assets.mixing.steps import Steps, Task
@@ -35,23 +35,45 @@ class _Packing:
 
 
 def number_packs(steps: Steps, dealt: Dealt) -> Dealt:
-    """Deals the uses again, with the number of its pack as each one's position."""
-    counted = list(steps.run("count", _count, [dealt] * dealt.blocks))
+    """Deals the uses again, with the number of its pack as each one's position.
+
+    The passes are packed together, as 0.1.0 packed them, unless that puts an example twice into one pack.
+    """
+    packed = _pack(steps, dealt, passes_apart=False)
+    may_repeat = steps.job.spec.repeat or steps.job.spec.shares
+    if may_repeat and sum(steps.run("twice", _count_twice, [packed] * packed.blocks)):
+        return _pack(steps, dealt, passes_apart=True)
+    return packed
+
+
+def _pack(steps: Steps, dealt: Dealt, passes_apart: bool) -> Dealt:
+    step = "pack-passes" if passes_apart else "pack"
+    counted = list(steps.run(f"{step}-count", _count, [(dealt, passes_apart)] * dealt.blocks))
     arguments = []
     for stream in dealt.streams:
         if own := counted[stream.blocks.start : stream.blocks.stop]:
-            arguments += [(dealt, *each) for each in _pack_stream(own, stream, steps.job.rules.row_length or 0)]
-    list(steps.run("pack", _number, arguments))
-    return Dealt("pack", dealt.blocks, dealt.streams)
+            packings = _pack_stream(own, stream, steps.job.rules.row_length or 0)
+            arguments += [(dealt, passes_apart, *each) for each in packings]
+    list(steps.run(step, _number, arguments))
+    return Dealt(step, dealt.blocks, dealt.streams)
 
 
-def _classes(uses: np.ndarray) -> np.ndarray:
-    """Returns a number for each use's pass and length, which rises with its rank."""
-    return uses["pass"].astype(np.int64) << 32 | _LONGEST - uses["length"]
+def _classes(uses: np.ndarray, passes_apart: bool) -> np.ndarray:
+    """Returns a number for each use's length, and perhaps its pass, which rises with its rank."""
+    return (uses["pass"].astype(np.int64) << 32) * passes_apart | _LONGEST - uses["length"]
 
 
-def _count(task: Task, dealt: Dealt) -> np.ndarray:
-    return np.stack(np.unique(_classes(dealt.uses(task.job, task.number)), return_counts=True))
+def _count(task: Task, argument: tuple[Dealt, bool]) -> np.ndarray:
+    dealt, passes_apart = argument
+    return np.stack(np.unique(_classes(dealt.uses(task.job, task.number), passes_apart), return_counts=True))
+
+
+def _count_twice(task: Task, packed: Dealt) -> int:
+    """Returns how many of a block's uses are of tokens that their pack already has."""
+    uses = packed.uses(task.job, task.number)
+    fields = ["position", "shard", "entry", "start"]
+    in_order = uses.take(np.lexsort([uses[name] for name in fields]))
+    return len(uses) - len(run_starts(in_order[fields]))
 
 
 def _pack_stream(counted: list[np.ndarray], stream: Stream, size: int) -> Iterator[tuple[_Packing, np.ndarray]]:
@@ -121,10 +143,10 @@ def _packing(runs: list[tuple[range, int]], blocks: int) -> _Packing:
     return _Packing(offsets_of(counts * each), firsts, steps, each, block_starts)
 
 
-def _number(task: Task, argument: tuple[Dealt, _Packing, np.ndarray]) -> None:
-    dealt, packing, first_ranks = argument
+def _number(task: Task, argument: tuple[Dealt, bool, _Packing, np.ndarray]) -> None:
+    dealt, passes_apart, packing, first_ranks = argument
     uses = dealt.in_order(task.job, task.number)
-    classes = _classes(uses)
+    classes = _classes(uses, passes_apart)
     _, counts = np.unique(classes, return_counts=True)
     packs = np.empty(len(uses), np.int64)
     packs[np.argsort(classes, kind="stable")] = packing.pack_of(np.repeat(first_ranks, counts) + positions_in(counts))

@@ -49,7 +49,7 @@ def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
     for index in np.flatnonzero(fit.fates == Fate.cut).tolist():
         hashes[index] = content_hash(shard.ids[index][: int(fit.lengths[index]) - len(prefix)])
 
-    firsts = first_entries(shard, np.arange(len(lengths)))
+    firsts = first_entries(shard)
     candidates["row_id"] = row_ids(shard)[firsts]
     candidates["side_key"] = side_keys(job.spec.validation, shard, hashes)[firsts]
     candidates["content"] = hashes + fit.mask_checksums
@@ -74,13 +74,10 @@ def _are_named(shard: TokenShard, drops: pa.Table) -> np.ndarray:
     )
 
 
-def first_entries(shard: TokenShard, entries: np.ndarray) -> np.ndarray:
+def first_entries(shard: TokenShard) -> np.ndarray:
     """Returns, for each of a shard's examples, the first of its row: the one that stands for the row."""
-    rows = shard.rows.take(entries)
-    later = np.flatnonzero(shard.rows.take(entries - 1) == rows)
-    firsts = entries.copy()
-    firsts[later] = np.searchsorted(shard.rows, rows[later])
-    return firsts
+    starts = run_starts(shard.rows)
+    return np.repeat(starts, np.diff(starts, append=len(shard.rows)))
 
 
 def usable(candidates: np.ndarray) -> np.ndarray:

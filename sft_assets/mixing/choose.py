@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from sft_assets.core.ragged import run_starts
+from sft_assets.core.ragged import are_among, distinct, run_starts
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.candidates import origins_of, usable
 from sft_assets.mixing.collect import load_candidates
@@ -30,14 +30,14 @@ class Choice:
     """What has been decided so far. Each decision takes the rows that those before it have left."""
 
     passes: np.ndarray  # [sources]
-    held_out_keys: np.ndarray | None = None  # for a number of validation rows
+    held_out_keys: np.ndarray | None = None  # sorted; for a number of validation rows
     sample_urns: np.ndarray | None = None  # [sources]: its entry of `sample`, or one past the last
     sample_cuts: np.ndarray | None = None
     last_pass_cuts: np.ndarray | None = None  # [sources]: of the fraction of a pass
 
     def holds_out(self, job: Job, candidates: np.ndarray) -> np.ndarray:
         if self.held_out_keys is not None:
-            return np.isin(candidates["side_key"], self.held_out_keys)
+            return are_among(candidates["side_key"], self.held_out_keys)
         validation = job.spec.validation
         share = (validation.share or 0) if isinstance(validation, Validation) else validation
         return candidates["side_key"] < np.uint64(int(share * 2**64))
@@ -48,11 +48,8 @@ class Choice:
         return are_drawn(_tickets(job, candidates, self.sample_urns[candidates["source"]]), self.sample_cuts)
 
     def usage(self, job: Job, candidates: np.ndarray) -> np.ndarray:
-        is_usable, held_out, sampled = (
-            usable(candidates),
-            self.holds_out(job, candidates),
-            self.samples(job, candidates),
-        )
+        is_usable = usable(candidates)
+        held_out, sampled = self.holds_out(job, candidates), self.samples(job, candidates)
         times = self.passes.astype(np.uint32)[candidates["source"]]
         if self.last_pass_cuts is not None:
             times += are_drawn(_tickets(job, candidates, candidates["source"]), self.last_pass_cuts)
@@ -81,7 +78,7 @@ def _hold_out_rows(steps: Steps, target: Target, count: int, choice: Choice) -> 
     histogram = weigh_urns(steps, urns)
     cuts = draw(steps, urns, histogram, validation_rows(target, histogram.sum(axis=1), count))
     keys = np.concatenate(list(steps.on_slices("validation", _drawn_keys, cuts)))
-    return replace(choice, held_out_keys=np.unique(keys))
+    return replace(choice, held_out_keys=distinct(keys))
 
 
 def _sample(steps: Steps, target: Target, choice: Choice) -> Choice:
@@ -130,7 +127,7 @@ def _validation_tickets(job: Job, candidates: np.ndarray) -> np.ndarray:
 
 def _drawn_keys(task: Task, cuts: np.ndarray) -> np.ndarray:
     tickets = _validation_tickets(task.job, load_candidates(task.job, task.number))
-    return np.unique(tickets["key"][are_drawn(tickets, cuts)])
+    return distinct(tickets["key"][are_drawn(tickets, cuts)])
 
 
 def _row_tickets(choice: Choice, urn_of_source: np.ndarray, job: Job, candidates: np.ndarray) -> np.ndarray:

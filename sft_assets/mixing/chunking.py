@@ -7,7 +7,8 @@ import numpy as np
 from sft_assets.core.ragged import offsets_of, positions_in, runs_of
 from sft_assets.core.spill import spill
 from sft_assets.mixing.candidates import sums_by_source
-from sft_assets.mixing.deal import USE, Dealt, Stream
+from sft_assets.mixing.deal import USE, Dealt, is_dealt_in_order
+from sft_assets.mixing.hashing import fractions, salt_of
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.steps import Steps, Task
 
@@ -26,22 +27,25 @@ class Leftovers:
 
 def number_chunks(steps: Steps, dealt: Dealt, size: int) -> tuple[Dealt, Leftovers]:
     """Deals the uses again in pieces, with the number of its chunk as each one's position."""
-    offsets = [_measure_stream(steps, dealt, stream) for stream in dealt.streams]
+    offsets = _measure_streams(steps, dealt)
     arguments = [(dealt, own) for stream, own in zip(dealt.streams, offsets, strict=True) for _ in stream.blocks]
     tail_uses = np.concatenate(list(steps.run("chunk", _number, arguments)))
     tail_tokens = np.sum([own[-1] % size for own in offsets], axis=0)
     return Dealt("chunk", dealt.blocks, dealt.streams), Leftovers(tail_tokens, tail_uses)
 
 
-def _measure_stream(steps: Steps, dealt: Dealt, stream: Stream) -> np.ndarray:
-    """Returns each source's tokens before each block of a stream, and in all of it: [blocks + 1, sources]."""
-    offsets = [np.zeros(len(steps.job.keys), np.int64)]
-    # Without `wrap`, what a block keeps depends on how full the one before has left its chunk.
-    at_once = len(stream.blocks) if steps.job.spec.wrap else 1
-    for first in stream.blocks[:: max(at_once, 1)]:
-        for tokens in steps.run("measure", _measure, [(dealt, offsets[-1])] * at_once, first):
-            offsets.append(offsets[-1] + tokens)
-    return np.array(offsets)
+def _measure_streams(steps: Steps, dealt: Dealt) -> list[np.ndarray]:
+    """Returns, for each stream, each source's tokens before each block and in all of them: [blocks + 1, sources]."""
+    offsets = [[np.zeros(len(steps.job.keys), np.int64)] for _ in dealt.streams]
+    of_block = [own for stream, own in zip(dealt.streams, offsets, strict=True) for _ in stream.blocks]
+    arguments = ((dealt, own[-1]) for own in of_block)
+    if steps.job.spec.wrap:
+        measured = steps.run("measure", _measure, arguments)
+    else:  # what a block keeps depends on how full the one before has left its chunk
+        measured = steps.in_turn("measure", _measure, arguments, dealt.blocks)
+    for own, tokens in zip(of_block, measured, strict=True):
+        own.append(own[-1] + tokens)
+    return [np.array(own) for own in offsets]
 
 
 def _measure(task: Task, argument: tuple[Dealt, np.ndarray]) -> np.ndarray:
@@ -89,8 +93,8 @@ def cut(uses: np.ndarray, size: int, before: int) -> np.ndarray:
 
 def _number(task: Task, argument: tuple[Dealt, np.ndarray]) -> np.ndarray:
     """Sends each piece to the block in which its chunk begins, and returns the uses that lie wholly in a tail."""
-    dealt, offsets = argument
-    size, stream = task.job.rules.chunk or 0, dealt.stream_of(task.number)
+    job, (dealt, offsets) = task.job, argument
+    size, stream = job.rules.chunk or 0, dealt.stream_of(task.number)
     before, chunk_counts = offsets[task.number - stream.blocks.start], offsets[-1] // size
     first_chunks = offsets_of(chunk_counts)  # of each source, numbered through the stream
     uses = _joined(task, dealt, before)
@@ -102,5 +106,8 @@ def _number(task: Task, argument: tuple[Dealt, np.ndarray]) -> np.ndarray:
         pieces["position"] += first_chunks[source]
         kept.append(pieces)
         tails.append(tail[tail["start"] == 0])
-    spill(task.folder / "spill", np.concatenate(kept), stream.blocks.start + np.concatenate(blocks), dealt.blocks)
+    pieces, block = np.concatenate(kept), np.concatenate(blocks)
+    if job.spec.shuffle and is_dealt_in_order(job, stream):  # then it is the chunks that go to random blocks
+        block = (fractions(pieces["position"], salt_of(job.spec.seed, "chunks")) * len(stream.blocks)).astype(np.int64)
+    spill(task.folder / "spill", pieces, stream.blocks.start + block, dealt.blocks)
     return np.concatenate(tails)

@@ -120,6 +120,14 @@ def uses_of(candidates: np.ndarray) -> np.ndarray:
     return uses
 
 
+def is_dealt_in_order(job: Job, stream: Stream) -> bool:
+    """Returns whether a stream's rows keep their order.
+
+    Validation is cut into chunks before it is shuffled, so that the seed has no say in which rows lie in its tail.
+    """
+    return not job.spec.shuffle or bool(job.rules.chunk and stream.split == "val")
+
+
 def _pieces(job: Job, lengths: np.ndarray) -> np.ndarray:
     """Returns about how many pieces each row will be cut into."""
     every = job.rules.cut_every
@@ -208,7 +216,7 @@ def _deal(task: Task, argument: tuple[int, list[_Run], int]) -> None:
 
 def _positions(job: Job, run: _Run, uses: np.ndarray) -> np.ndarray:
     """Returns each use's position in its stream, from 0 to 1. A source's passes follow one another."""
-    if not job.spec.shuffle:
+    if is_dealt_in_order(job, run.stream):
         return (run.before + offsets_of(_pieces(job, uses["length"]))[:-1]) / run.stream.pieces
     positions = positions_in_pass(job, run.source, uses, run.stream.split, run.stream.epoch, run.number)
     return (run.number + positions * min(run.passes - run.number, 1)) / run.passes

@@ -3,6 +3,9 @@
 import numpy as np
 import xxhash
 
+from sft_assets.core.splitmix import splitmix
+
+_STEP = np.uint64(0x9E3779B97F4A7C15)
 _INDEX_BITS = 28
 
 
@@ -13,13 +16,7 @@ def salt_of(*purpose: object) -> np.uint64:
 
 def scramble(numbers: np.ndarray, salt: np.uint64) -> np.ndarray:
     """Returns a 64-bit hash of each number: the output of SplitMix64, that many steps from the salt."""
-    hashes = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    hashes += salt
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        hashes ^= hashes >> shift
-        hashes *= np.uint64(factor)
-    hashes ^= hashes >> 31
-    return hashes
+    return splitmix(numbers.astype(np.uint64) * _STEP + salt)
 
 
 def fractions(numbers: np.ndarray, salt: np.uint64) -> np.ndarray:

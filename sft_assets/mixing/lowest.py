@@ -15,7 +15,7 @@ from sft_assets.mixing.job import Job
 from sft_assets.mixing.steps import Steps, Task
 
 # An urn is drawn from by itself. Tickets are drawn in order of key, then of tiebreak; those equal in both, together.
-TICKET = np.dtype([("key", "u8"), ("tiebreak", "u8"), ("urn", "u4"), ("weight", "u4")])
+TICKET = np.dtype([("key", "u8"), ("tiebreak", "u8"), ("urn", "i8"), ("weight", "i8")])
 # For each urn, the first ticket that is not drawn.
 CUT = np.dtype([("key", "u8"), ("tiebreak", "u8")])
 _LAST = 2**64 - 1
@@ -61,8 +61,7 @@ def draw(steps: Steps, urns: Urns, histogram: np.ndarray, wanted: np.ndarray) ->
     """Returns the `CUT` at which each urn's tickets come nearest to the weight that is wanted of it."""
     reached = histogram.cumsum(axis=1)
     last_bins = (reached <= wanted[:, None]).sum(axis=1)  # past the end, if all are wanted
-    tickets = np.concatenate(list(steps.on_slices(f"{urns.name}-draw", _fetch, (urns, last_bins))))
-    tickets = tickets.take(np.lexsort((tickets["tiebreak"], tickets["key"], tickets["urn"])))
+    tickets = _merged(np.concatenate(list(steps.on_slices(f"{urns.name}-draw", _fetch, (urns, last_bins)))))
     cuts = np.full(urns.count, np.array((_LAST, _LAST), CUT))
     for urn, own in runs_of(tickets["urn"]):
         before = reached[urn, last_bins[urn]] - histogram[urn, last_bins[urn]]
@@ -70,19 +69,27 @@ def draw(steps: Steps, urns: Urns, histogram: np.ndarray, wanted: np.ndarray) ->
     return cuts
 
 
+def _merged(tickets: np.ndarray) -> np.ndarray:
+    """Returns the tickets in order, with one for all those that are drawn together."""
+    tickets = tickets.take(np.lexsort((tickets["tiebreak"], tickets["key"], tickets["urn"])))
+    starts = run_starts(tickets[["urn", "key", "tiebreak"]])
+    merged = tickets.take(starts)
+    merged["weight"] = np.add.reduceat(tickets["weight"], starts)
+    return merged
+
+
 def _cut(tickets: np.ndarray, wanted: float) -> tuple[int, int]:
-    """Returns the cut among one bin's sorted tickets. One is drawn if its middle lies within the wanted weight."""
-    starts = np.union1d(run_starts(tickets["key"]), run_starts(tickets["tiebreak"]))
-    weights = np.add.reduceat(tickets["weight"].astype(np.int64), starts)
-    count = np.searchsorted(np.cumsum(weights) - weights / 2, wanted, side="right")
-    if count == len(starts):
+    """Returns the cut among one bin's merged tickets. One is drawn if its middle lies within the wanted weight."""
+    middles = np.cumsum(tickets["weight"]) - tickets["weight"] / 2
+    count = np.searchsorted(middles, wanted, side="right")
+    if count == len(tickets):
         return int(tickets["key"][-1]), _LAST
-    return int(tickets["key"][starts[count]]), int(tickets["tiebreak"][starts[count]])
+    return int(tickets["key"][count]), int(tickets["tiebreak"][count])
 
 
 def _weigh(task: Task, urns: Urns) -> np.ndarray:
     tickets = urns.tickets_of(task)
-    cells = tickets["urn"].astype(np.int64) * urns.bins + buckets_of(tickets["key"], urns.bins).view(np.int64)
+    cells = tickets["urn"] * urns.bins + buckets_of(tickets["key"], urns.bins).view(np.int64)
     weights = np.bincount(cells, tickets["weight"]).astype(np.int64)
     filled = np.flatnonzero(weights)
     return np.stack([filled, weights[filled]])
@@ -91,4 +98,5 @@ def _weigh(task: Task, urns: Urns) -> np.ndarray:
 def _fetch(task: Task, argument: tuple[Urns, np.ndarray]) -> np.ndarray:
     urns, last_bins = argument
     tickets = urns.tickets_of(task)
-    return tickets.compress(buckets_of(tickets["key"], urns.bins).view(np.int64) == last_bins[tickets["urn"]])
+    bins = buckets_of(tickets["key"], urns.bins).view(np.int64)
+    return _merged(tickets.compress(bins == last_bins[tickets["urn"]]))  # or one value of `by` could swamp the driver

@@ -7,7 +7,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged
+from sft_assets.core.ragged import Ragged, distinct
 
 _LOOKAHEAD = 256  # rows
 _MOST_PUT_BACK = 8  # rows at the end of a pack, if a row from behind then fills it better
@@ -17,7 +17,7 @@ def pack(lengths: np.ndarray, rows: np.ndarray, size: int) -> Ragged:
     """Returns the indexes in each pack. Two with the same number in `rows` never share one."""
     lengths = lengths.astype(np.int64)
     ends = np.cumsum(lengths)
-    has_repeats = len(np.unique(rows)) < len(rows)
+    has_repeats = len(distinct(rows)) < len(rows)
     packs: list[np.ndarray] = []
     queue = np.empty(0, np.int64)
     admitted = packed_tokens = 0

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.mixing.job import Job
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import checksum
+from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
 
 Argument = TypeVar("Argument")
@@ -45,33 +47,56 @@ class Steps:
     def __init__(self, job: Job, title: str, workers: Workers) -> None:
         self.job = job
         self._title = title
-        self._progress = workers.progress
+        self._workers = workers
         self._executor = workers.executor_for(int(job.shard_weights.sum()), "rows")
         # A job may name a million shards, so each worker reads it once. NFS can't have cached a new name as missing.
         self._job_path = job.folder / f"{uuid.uuid4().hex}.job"
         job.folder.mkdir(parents=True, exist_ok=True)
         self._job_path.write_bytes(cloudpickle.dumps(job))
 
+    def expect(self, pieces: int) -> None:
+        """Chooses again where tasks run, now that repeats are known to make so many pieces."""
+        self._executor = self._workers.executor_for(max(pieces, int(self.job.shard_weights.sum())), "rows")
+
     def run(
-        self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument], first: int = 0
+        self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument]
     ) -> Iterator[Result]:
-        """Yields the result of a task for each argument, numbered from `first`. One that is done is not run again."""
-        return self._map(step, partial(_run_once, self._job_path, step, function), list(enumerate(arguments, first)))
+        """Yields the result of a task for each argument. One that is done is not run again."""
+        return self._map(step, partial(_run_once, self._job_path, step, function), list(enumerate(arguments)))
 
     def on_slices(
         self, step: str, function: Callable[[Task, Argument], Result], argument: Argument
     ) -> Iterator[Result]:
         return self.run(step, function, [argument] * len(self.job.slices))
 
+    def in_turn(
+        self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument], count: int
+    ) -> Iterator[Result]:
+        """Runs `count` tasks one after another, and takes each argument only once the last result has been used."""
+        with self._progress(step, count) as advance:
+            for numbered in enumerate(arguments):
+                (result,) = self._executor.map(partial(_run_once, self._job_path, step, function), [numbered])
+                advance(1)
+                yield result
+
     def rerun(self, step: str, function: Callable[[Job, Argument], None], arguments: Iterable[Argument]) -> None:
         """Runs tasks that write outside the job's folder, where what they leave is not kept."""
         list(self._map(step, partial(_run_on_job, self._job_path, function), list(arguments)))
 
+    def remove_files(self) -> None:
+        """Removes the job's folder. The workers do it, since it is several times the size of the plan."""
+        remove = partial(shutil.rmtree, ignore_errors=True)
+        list(self._map("tidy", remove, [path for path in self.job.folder.iterdir() if path.is_dir()]))
+        remove(self.job.folder)
+
     def _map(self, step: str, function: Callable[[Any], Result], tasks: list[Any]) -> Iterator[Result]:
-        with self._progress(f"Planning {self._title}: {step}", len(tasks), "tasks") as advance:
+        with self._progress(step, len(tasks)) as advance:
             for result in self._executor.map(function, tasks):
                 advance(1)
                 yield result
+
+    def _progress(self, step: str, tasks: int) -> AbstractContextManager[Advance]:
+        return self._workers.progress(f"Planning {self._title}: {step}", tasks, "tasks")
 
 
 @lru_cache(maxsize=1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
-VERSION = 2
+VERSION = 3
 # Writes a plan's files into a folder, given the steps, the inputs, that folder and the plan's fingerprint.
 Planner = Callable[[Steps, MixInputs, Path, str], PlanRecord]
 
@@ -77,10 +76,10 @@ def stored_plan(target: Target, key: str, store: Store) -> Plan | None:
 def write_plan(planner: Planner, inputs: MixInputs, key: str, store: Store, workers: Workers) -> Plan:
     """Makes a plan. The files of its steps outlast a build that is stopped, and the next goes on from them."""
     folder = store.root.work(inputs.target.name) / key
-    job = Job.of(inputs, folder.with_suffix(".steps"))
+    steps = Steps(Job.of(inputs, folder.with_suffix(".steps")), inputs.target.name, workers)
     with new_folder(folder, store.root.scratch) as unfinished:
-        record = planner(Steps(job, inputs.target.name, workers), inputs, unfinished, key)
-    shutil.rmtree(job.folder, ignore_errors=True)
+        record = planner(steps, inputs, unfinished, key)
+    steps.remove_files()
     store.rot.trust(seals_under(folder, record.files))
     return Plan(folder, store.root.shards, record)
 

@@ -51,7 +51,7 @@ def logged_progress(task: str, total: int, unit: str) -> Iterator[Advance]:
     def advance(amount: int) -> None:
         meter.done += amount
         if meter.done and meter.is_due(_SECONDS_BETWEEN_LOG_LINES):
-            rate = f"{meter.rate / 1e6:.1f} M {unit} a second"
-            log.info(f"{task}: {meter.fraction:.0%}, {rate}, {meter.seconds_left:.0f} s left")
+            rate = f"{meter.rate / 1e6:.1f} M" if meter.rate >= 1e6 else f"{meter.rate:,.1f}"
+            log.info(f"{task}: {meter.fraction:.0%}, {rate} {unit} a second, {meter.seconds_left:.0f} s left")
 
     yield advance

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from sft_assets.core.errors import UserError
-from sft_assets.mixing import arrange, collect
+from sft_assets.mixing import arrange, collect, lowest
 from sft_assets_tests.support.documents import documents, ids_of
 from sft_assets_tests.support.workspace import contents
 
@@ -68,6 +68,49 @@ def test_unshuffled_chunks_run_on_across_blocks(blocks, size, wrap):
 @pytest.mark.parametrize("size", [61, 100])
 def test_unshuffled_packs_are_the_best_fit_of_the_whole(blocks, size):
     assert blocks.build(pack=True, max_length=size).ids() == best_fit_longest_first([*map(ids_of, X + Y)], size)
+
+
+def test_unshuffled_passes_share_packs_unless_one_would_hold_a_row_twice(blocks):
+    long, short = documents(200, longest=30), documents(200, longest=5, first=200)
+    long = [{"text": row["text"] + " a" * 45} for row in long]  # over half a pack each
+    blocks.source("x", long)
+    blocks.source("y", short)
+    together = best_fit_longest_first([*map(ids_of, long * 2 + short)], 100)
+    assert blocks.build(pack=True, max_length=100, repeat={"x": 2}).ids() == together
+    apart = [pack for rows in (long + short, long) for pack in best_fit_longest_first([*map(ids_of, rows)], 2000)]
+    assert blocks.build(max_length=2000).ids() == apart
+
+
+@pytest.mark.parametrize("wrap", [True, False])
+def test_shuffling_changes_only_the_order_of_the_validation_chunks(blocks, wrap):
+    in_order = blocks.build(chunk=30, wrap=wrap, validation=0.6).ids(split="val")
+    shuffled = blocks.build(shuffle=True).ids(split="val")
+    assert sorted(shuffled) == sorted(in_order)
+    first_fifth = [in_order.index(chunk) / len(in_order) for chunk in shuffled[: len(shuffled) // 5]]
+    assert sum(first_fifth) / len(first_fifth) == pytest.approx(0.5, abs=0.13)
+
+
+def test_rows_on_both_sides_are_counted_once_in_whichever_slices(blocks):
+    sites = [row | {"site": "a"} for row in X], [row | {"site": "b"} for row in X[100:130] + Y]
+    for key, rows in zip("xy", sites, strict=True):
+        blocks.source(key, rows, keep_columns=["site"])
+    blocks.dataset |= {"shuffle": True, "repeat": {"x": 2, "y": 30}, "chunk": 7}
+    with pytest.raises(UserError, match=r"(?s)30 of 230 validation rows are also in.*y, y.jsonl, row 1\."):
+        blocks.build(validation={"rows": 340, "by": "site"})
+
+
+def test_the_driver_gets_one_ticket_from_a_slice_for_all_the_rows_of_one_value(blocks, monkeypatch):
+    blocks.recipe["sources"].pop("y")
+    blocks.source("x", [row | {"site": number % 2} for number, row in enumerate(X)], keep_columns=["site"])
+    fetched = []
+
+    def note_fetching(task, argument, real=lowest._fetch):
+        fetched.append(len(tickets := real(task, argument)))
+        return tickets
+
+    monkeypatch.setattr(lowest, "_fetch", note_fetching)
+    assert len(blocks.build(validation={"rows": 200, "by": "site"}).rows(split="val")) == 250
+    assert set(fetched) == {1}
 
 
 def test_shuffled_chunks_lose_only_one_tail_a_source(blocks):
