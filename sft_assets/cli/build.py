@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sft_assets.core.errors import UserError
 from sft_assets.pipeline.clean import clean
+from sft_assets.pipeline.detected_kinds import require_detected_kinds
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
@@ -76,6 +77,7 @@ def _show_pending(selection: Selection, store: Store) -> None:
     for warning in selection.warnings:
         console.show_warning(warning)
     pins, lines = Pins(store), list[str]()
+    require_detected_kinds(selection, pins.of(selection.partitions.values()))
     for part in selection.by_tokenizer():
         lines += _pending_lines(pending(part, take_snapshot(part, store, pins)), part.tokenizer_name)
     for line in lines or ["Nothing to do: everything is up to date."]:

@@ -3,17 +3,21 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
+
+import numpy as np
 
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.errors import UserError
 from sft_assets.core.examples import Example
-from sft_assets.core.segments import describe, segments_from_mask
+from sft_assets.core.segments import Segment, describe, segments_from_mask
 from sft_assets.formats.dataset import Dataset, open_dataset
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.views import console
 from sft_assets.views.console import say
+from sft_assets.views.parts import shown_parts
 
 _TOTALS = {
     "assistant": ("assistant",),
@@ -67,9 +71,10 @@ def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_js
         print(json.dumps(_as_json(index, example, vocabulary)))
     elif vocabulary is None:
         _show_heading(index, example, has_mask)
-        say(f"{example.input_ids.tolist()}\nPass --tokenizer to see the text.")
+        _show_whole(example, lambda ids: str(ids.tolist()))
+        say("Pass --tokenizer to see the text.")
     elif as_plain_text:
-        say(vocabulary.reference.decode(example.input_ids))
+        _show_whole(example, vocabulary.reference.decode)
     else:
         _show(index, example, vocabulary, has_mask)
 
@@ -84,6 +89,10 @@ def _require_known_ids(index: int, example: Example, vocabulary: Vocabulary) -> 
 
 def _with_guessed_segments(example: Example, vocabulary: Vocabulary, has_mask: bool) -> Example:
     """Returns the example with the segments that its tokens suggest, or else with the runs of its mask."""
+    if example.parts:
+        prompt, *answers = example.parts
+        own = [Segment(answer.start, answer.stop, 1, "assistant", True) for answer in answers]
+        return replace(example, segments=(Segment(prompt.start, prompt.stop, 0, "markup", False), *own))
     segments = vocabulary.segment_guesser.guess(example.input_ids, example.loss_mask if has_mask else None)
     if has_mask and not len(segments):
         segments = segments_from_mask(example.loss_mask != 0)
@@ -106,7 +115,26 @@ def _as_json(index: int, example: Example, vocabulary: Vocabulary | None) -> dic
         "segments": [asdict(part.segment) | {"text": part.text} for part in shown],
         "totals": _totals(example),
         "origins": [asdict(origin) for origin in example.origins],
+        **_parts_as_json(example),
     }
+
+
+def _parts_as_json(example: Example) -> dict[str, object]:
+    """Returns what a pair, a vote or a prompt has besides, with its ids under the names of its columns."""
+    if not example.parts:
+        return {}
+    ids = {f"{part.name}_ids": example.input_ids[part.start : part.stop].tolist() for part in example.parts}
+    label = {} if example.label is None else {"label": example.label}
+    return {"parts": [part._asdict() for part in example.parts], **ids, **label}
+
+
+def _show_whole(example: Example, as_text: Callable[[np.ndarray], str]) -> None:
+    """Shows an example without its segments, though each part by itself."""
+    if not example.parts:
+        say(as_text(example.input_ids))
+    for part in example.parts:
+        say(f"{part.title(example.label)}:", "bold")
+        say(as_text(example.input_ids[part.start : part.stop]))
 
 
 def _show_heading(index: int, example: Example, has_mask: bool) -> None:
@@ -118,11 +146,12 @@ def _show(index: int, example: Example, vocabulary: Vocabulary, has_mask: bool) 
     _show_heading(index, example, has_mask)
     for origin in example.origins:
         say(f"{origin.start}:{origin.stop} from {origin.source}, {origin.file}, row {origin.row}", "dim")
-    for part in decode_segments(example, vocabulary.reference):
-        segment = part.segment
-        span = f"{segment.start}:{segment.stop}"
-        figures = f"{segment.stop - segment.start:>6,} {span:>11}"
-        console.show_segments([part], figures)
-    if any(segment.kind != "text" for segment in example.segments):
+    for part in shown_parts(example, decode_segments(example, vocabulary.reference)):
+        if part.title:
+            say(f"\n{part.title}: {part.tokens:,} tokens", "bold")
+        for decoded in part.decoded:
+            start, stop = decoded.segment.start, decoded.segment.stop
+            console.show_segments([decoded], f"{stop - start:>6,} {f'{start}:{stop}':>11}")
+    if not example.parts and any(segment.kind != "text" for segment in example.segments):
         say("")
         console.show_table(["tokens of", ""], list(_totals(example).items()))

@@ -132,6 +132,13 @@ class Manifest(msgspec.Struct, frozen=True):
     def layout(self) -> Layout | None:
         return LAYOUTS[self.kind] if self.kind else None
 
+    @property
+    def plural(self) -> str:
+        """What people call its examples."""
+        if self.layout:
+            return self.layout.plural
+        return "packs" if self.packed else "examples"
+
 
 def parse_manifest(data: bytes, where: object) -> Manifest:
     try:

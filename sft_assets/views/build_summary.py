@@ -8,8 +8,8 @@ from sft_assets.published.ledger import summarize_drops
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.store import Store
 from sft_assets.views import console
-from sft_assets.views.balance import balance_line
 from sft_assets.views.console import say
+from sft_assets.views.parts import balance_line
 
 _MOST_REASONS = 5
 
@@ -19,14 +19,13 @@ def show_dataset(dataset: str, store: Store) -> None:
     manifest = read_manifest(folder)
     say(f"\n{manifest.dataset}", "bold")
     _show_sources(manifest)
-    noun = manifest.layout.plural if manifest.layout else "packs" if manifest.packed else "examples"
     for name, split in manifest.splits.items():
         ratio = (
             f", mask ratio {split.trained_tokens / split.tokens:.3f}"
             if manifest.masked and split.trained_tokens
             else ""
         )
-        say(f"{name}: {split.examples:,} {noun}, {split.tokens:,} tokens{ratio}")
+        say(f"{name}: {split.examples:,} {manifest.plural}, {split.tokens:,} tokens{ratio}")
     if line := balance_line(manifest):
         say(f"balance: {line}")
     if cut := sum(share.cut for share in manifest.mix.values()):

@@ -115,7 +115,7 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
     for key, source in sources.items():
         lengths = _lengths_with_separators(source, rules)
         overlong[key] = float((lengths > limit).mean()) if len(lengths) else 0.0
-        kept = lengths[lengths <= limit] if spec.overlong == "drop" else np.minimum(lengths, limit)
+        kept = lengths[lengths <= limit] if rules.overlong == "drop" else np.minimum(lengths, limit)
         pieces = len(kept)
         if rules.split_every and not kind_of(source.raw.shape).has_mask:
             kept, pieces, overlong[key] = lengths, int(np.ceil(lengths / limit).sum()), 0.0
