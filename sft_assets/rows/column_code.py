@@ -98,9 +98,11 @@ class ColumnValue:
 
 def _as_json(value: Any) -> str:
     """Returns a value as JSON. A missing one raises, as it does when it is written."""
-    return msgspec.json.encode(
-        value, enc_hook=lambda own: list(own) if isinstance(own, Iterator) else str(own)
-    ).decode()
+    return msgspec.json.encode(value, enc_hook=_as_data).decode()
+
+
+def _as_data(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else str(value)
 
 
 def syntax_error(key: str, error: Exception) -> UserError:

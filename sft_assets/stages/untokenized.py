@@ -73,7 +73,7 @@ class Untokenizing:
         self.target.require_free_names("parquet", rows.columns)
         kept = self._kept_types()
         warnings = _doubts(rows) + [
-            f"the values of `{name}` have no one type, so those that differ are text: a string as it is, the rest as JSON."
+            f"the values of `{name}` have no one type, so where they differ they are written as text."
             for name, kind in (rows.columns | kept).items()
             if has_mixed(kind)
         ]
@@ -96,11 +96,17 @@ class Untokenizing:
 
         def tasks() -> Iterator[RowTask]:
             for number, texts in read_again(units, used):
-                unit, lines = units[number], RowLines(self.scratch)
-                shard = self.plan.shard_folder / unit.shard.name
-                own_uses = np.array(uses[number])
+                unit = units[number]
                 yield RowTask(
-                    texts, unit.source, unit.shard.row_base, shard, number, own_uses, wording, lines, for_parquet
+                    texts=texts,
+                    source=unit.source,
+                    row_base=unit.shard.row_base,
+                    shard=self.plan.shard_folder / unit.shard.name,
+                    number=number,
+                    uses=np.array(uses[number]),
+                    wording=wording,
+                    lines=RowLines(self.scratch),
+                    for_parquet=for_parquet,
                 )
 
         total = RowResult(sum(units[number].file.unit_bytes + 1 for number in used))
@@ -139,6 +145,5 @@ class Untokenizing:
 
 
 def _doubts(rows: RowResult) -> list[str]:
-    return [
-        f"{count:,} examples {what}. The first is {rows.first_places[what]}." for what, count in rows.doubts.items()
-    ]
+    firsts = rows.first_places
+    return [f"{count:,} examples {what}. The first is {firsts[what]}." for what, count in rows.doubts.items()]
