@@ -34,9 +34,15 @@ _EARLIER_REASONING_STRIPPED = Note(
     "It does so in generating too. If that is as it should be, set `ignore_fields: [{subject}]`.",
     "reasoning",
 )
+_DOUBLED_END = Note(
+    "doubled_end",
+    "an answer spells its own {subject}, and so ends with two",
+    "ignore_fields",
+    "`replace` can take it out of the text. If two are meant, set `ignore_fields: [{subject}]`.",
+    "end_token",
+)
 _SIDES = ("chosen", "rejected")
 _KIND_BITS = 0xFF
-_MOST_HEADERS = 256
 
 
 @dataclass
@@ -52,7 +58,7 @@ class AnswerEncoder:
     def __init__(self, text_encoder: TextEncoder, chat: BatchEncoder) -> None:
         self._text = text_encoder
         self._chat = chat
-        self._whole_headers: set[str] = set()  # with which a generation prompt was seen to end
+        self._special_ids = frozenset(text_encoder.reference.special_ids.values())
 
     def encode_prompts(self, prompts: Sequence[Conversation]) -> EncodedRows:
         """Returns each prompt's ids with the generation prompt. None of them is trained."""
@@ -74,8 +80,14 @@ class AnswerEncoder:
             except RowRejected as rejection:
                 done.rejected[row] = rejection
                 done.notes.pop(row, None)
+                continue
+            if any(map(self._ends_twice, sides)):
+                done.notes[row] = [*done.notes.get(row, ()), _DOUBLED_END]
         ids, segments, lengths = _joined(ids, segments, np.array(kept, np.int64), prompt_lengths, stops[kept])
         return EncodedRows(ids, segments, [done.rows[index] for index in kept], done.rejected, done.notes), lengths
+
+    def _ends_twice(self, ids: np.ndarray) -> bool:
+        return len(ids) > 1 and ids[-1] == ids[-2] and int(ids[-1]) in self._special_ids
 
     def _encode_whole(self, batch: Sequence[Asked]) -> tuple[Ragged, Ragged, _Labelled]:
         """Returns the ids and the segments of each answer's whole conversation, or of each prompt that has none."""
@@ -112,9 +124,7 @@ class AnswerEncoder:
         openings = [_Opening.of(text, first_turn) for text in texts]
         if len(openings) == 2 and openings[0].context != openings[1].context:
             raise RowRejected("different_prompts", "the template writes the prompt differently before each answer")
-        has_known_headers = all(opening.header in self._whole_headers for opening in openings)
-        if not (has_known_headers and all(map(_Opening.is_rows_own, openings, answers))):
-            self._start_after_generation_prompt(replace(whole, messages=whole.messages[:first_turn]), openings)
+        self._start_after_generation_prompt(replace(whole, messages=whole.messages[:first_turn]), openings)
         return texts
 
     def _start_after_generation_prompt(self, prompt: Conversation, openings: list["_Opening"]) -> None:
@@ -125,8 +135,6 @@ class AnswerEncoder:
         for opening in openings:
             if len(given) != opening.start:
                 opening.move_to(max(len(given), len(opening.context)))
-            elif len(self._whole_headers) < _MOST_HEADERS:
-                self._whole_headers.add(opening.header)
 
 
 @dataclass(slots=True)
@@ -151,16 +159,6 @@ class _Opening:
             if kind != SegmentKind.markup:
                 context_stop = start
         raise RowRejected("unplaced", "the template writes nothing of the answer")
-
-    @property
-    def header(self) -> str:
-        """The template's text between the prompt's last message and the answer."""
-        return self.text[len(self.context) : self.start]
-
-    def is_rows_own(self, answer: list[Message]) -> bool:
-        """Tells whether the answer opens with the row's own words, of which no generation prompt has any."""
-        words = answer[0].content[:40].lstrip()
-        return words[:1] not in ("", "<") and self.text.startswith(words, self.start)
 
     def move_to(self, start: int) -> None:
         """Labels the text anew, so that the answer starts there: after an empty think block, or before a space."""

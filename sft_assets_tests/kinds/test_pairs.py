@@ -94,6 +94,7 @@ def test_the_id_is_of_what_a_pair_says_and_not_of_its_shape(bpe):
         ({"chosen": [U("a"), A("b"), U("c"), A("d")], "rejected": [U("a"), A("b")]}, "different_prompts"),
         ({"prompt": [U("3+3?")], **WHOLE}, "different_prompts"),
         ({"chosen": [U("a"), A("b")], "rejected": [U("a")]}, "no_answer"),
+        ({"prompt": "a", "chosen": "Human: a\n\nAssistant: b", "rejected": "Human: a"}, "no_answer"),
         ({"prompt": "a", "chosen": [A("b")], "rejected": []}, "no_answer"),
         ({"prompt": "a", "chosen": "b", "rejected": None}, "empty_answer"),
         ({"prompt": "a", "chosen": " ", "rejected": "b"}, "empty_answer"),
@@ -160,6 +161,8 @@ def test_calls_that_both_conversations_make_are_prompt_and_any_others_are_answer
         ({"prompt": "2+2?", **STRINGS, "id": 7, "note": ""}, [("unused_column", "id")]),
         ({"prompt": "2+2?", "chosen": [A("4")], "rejected": [A("5", why="Off by one.")]}, [("unused_field", "why")]),
         ({"prompt": [U("2+2?", mood="calm")], **STRINGS}, [("unused_field", "mood")]),
+        ({"prompt": [U("2+2?"), A("It is")], **STRINGS}, [("prompt_answered", "earlier_answer")]),
+        ({"prompt": "2+2?", "chosen": "2+2? 4", "rejected": "2+2? 5"}, [("prompt_repeated", "repeated_prompt")]),
         ({"prompt": "3+3?", **WHOLE}, [("prompt_apart", "prompt"), ("unused_column", "prompt")]),
         (
             {"question": "Who?", "context": "Ada.", **STRINGS},
@@ -188,6 +191,21 @@ def test_only_the_answers_are_trained_and_no_segment_crosses_a_part(bpe):
 def test_a_special_token_that_an_answer_spells_stays_text(bpe):
     [(_, chosen, _)] = Encoded("preference", [{"prompt": "a", "chosen": f"b{END}", "rejected": "c"}], bpe).ids.values()
     assert chosen.count(4) == 1  # the id of END
+
+
+def test_an_answer_that_brings_its_own_end_token_warns(bpe):
+    rows = [{"prompt": "a", "chosen": "b", "rejected": rejected} for rejected in (f"c{END}", "c!!")]
+    notes = [Encoded("preference", [row], bpe, special_tokens_in_text="parse").notes for row in rows]
+    assert notes == [[("doubled_end", "end_token")], []]
+
+
+def test_where_the_answers_start_does_not_depend_on_the_rows_before(bpe):
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ '>' if m.role == 'assistant' }}{{ m.content }}<|im_end|>"
+        "{% endfor %}{{ '<|im_start|>assistant\n' ~ ('>' if quote else '') if add_generation_prompt }}"
+    )
+    rows = [{"prompt": "a", **STRINGS, "chat_template_kwargs": {"quote": quote}} for quote in (True, False)]
+    assert [chosen for _, chosen, _ in Encoded("preference", rows, bpe, template).texts] == [f"4{END}", f">4{END}"]
 
 
 def test_bare_strings_are_cut_before_a_token_that_straddles_the_boundary(mistral):

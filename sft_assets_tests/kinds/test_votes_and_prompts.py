@@ -2,7 +2,7 @@
 
 import pytest
 
-from sft_assets_tests.kinds.test_pairs import ASKED, END, FOLLOWED_UP, HISTORY, INSTRUCTED, SHAPES, turns
+from sft_assets_tests.kinds.test_pairs import ASKED, END, FOLLOWED_UP, HISTORY, INSTRUCTED, SHAPES, TRANSCRIPT, turns
 from sft_assets_tests.support.chats import A, S, T, U, call, chat
 from sft_assets_tests.support.prompted import Encoded
 from sft_assets_tests.support.tokenizers import trl_template
@@ -14,6 +14,7 @@ from sft_assets_tests.support.tokenizers import trl_template
         ({"prompt": "2+2?", "completion": "4", "label": True}, {}, ASKED, True),
         ({"prompt": [S("Add."), U("2+2?")], "completion": [A("4")], "label": False}, {}, INSTRUCTED, False),
         (chat(*HISTORY, U("2+2?"), A("4"), label=0), {}, FOLLOWED_UP, False),
+        ({"prompt": TRANSCRIPT, "completion": " 4", "label": 1}, {}, FOLLOWED_UP, True),
         ({"instruction": "2+2?", "output": "4", "kto_tag": "True"}, {}, ASKED, True),
         ({"q": "2+2?", "a": "4", "ok": "false"}, {"prompt": "q", "completion": "a", "label": "ok"}, ASKED, False),
     ],

@@ -113,7 +113,7 @@ def _read_answers(row: Row, better: str, worse: str, options: ChatOptions) -> tu
     if None in turns:
         turns = [None if isinstance(value, str) else own for value, own in zip(values, turns, strict=True)]
         chosen, rejected = map(read_transcript, values)
-        if chosen and rejected and not joins_bare(options):
+        if chosen and rejected and len(chosen + rejected) > 2 and not joins_bare(options):
             return chosen, rejected, False
     chosen, rejected = _read_side(row, better, turns[0], options), _read_side(row, worse, turns[1], options)
     return chosen, rejected, turns == [None, None]

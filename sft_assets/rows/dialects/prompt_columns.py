@@ -54,8 +54,8 @@ def _read_question(row: Row, column: str, options: ChatOptions) -> PromptColumns
     is_alpaca = column == "instruction" and not options.prompt
     columns = [name for name in (column, "input", "context") if name in row] if is_alpaca else [column]
     text = "\n".join(filter(None, (as_text(row[name], f"`{name}`") for name in columns)))
-    if text.rstrip().endswith("\n\nAssistant:") and not joins_bare(options) and (turns := read_transcript(text)):
-        return PromptColumns(turns[:-1], columns, is_transcript=True)
+    if turns := read_open_transcript(text, options):
+        return PromptColumns(turns, columns, is_transcript=True)
     return PromptColumns([Message("user", text)], columns, is_text=True)
 
 
@@ -81,9 +81,15 @@ def turns_in(value: Any, options: ChatOptions) -> list[Any] | None:
     return turns if all(is_turn(turn, options) for turn in turns) else None
 
 
+def read_open_transcript(text: Any, options: ChatOptions) -> list[Message] | None:
+    """Returns the turns of a string in hh-rlhf's form that waits for an answer, or None for any other value."""
+    turns = None if joins_bare(options) else read_transcript(text)
+    return turns[:-1] if turns and text.rstrip().endswith("\n\nAssistant:") else None
+
+
 def read_transcript(text: Any) -> list[Message] | None:
     """Returns the turns of a string in hh-rlhf's form, or None if the value is no such string."""
-    if not (isinstance(text, str) and _OPENS_TRANSCRIPT.match(text) and "\n\nAssistant:" in text):
+    if not (isinstance(text, str) and _OPENS_TRANSCRIPT.match(text)):
         return None
     _, *pieces = _SPEAKER.split("\n\n" + text.lstrip())
     return [Message(_ROLES[speaker], said) for speaker, said in zip(pieces[::2], pieces[1::2], strict=True)]

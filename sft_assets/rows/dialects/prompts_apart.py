@@ -16,7 +16,12 @@ from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.dialects.label import read_vote
 from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
 from sft_assets.rows.dialects.pair_sides import Sides, doubts_about_prompt, is_question, read_sides, side_columns
-from sft_assets.rows.dialects.prompt_columns import joins_bare, read_prompt_columns, with_input_unwrapped
+from sft_assets.rows.dialects.prompt_columns import (
+    joins_bare,
+    read_open_transcript,
+    read_prompt_columns,
+    with_input_unwrapped,
+)
 from sft_assets.rows.doubts import doubts_about
 
 ANSWER_UNUSED = Note(
@@ -39,6 +44,20 @@ EQUAL_SCORES = Note(
     "ignore_fields",
     "A `where` that compares the two leaves such pairs out. To keep them, set `ignore_fields: [{subject}]`.",
 )
+PROMPT_ANSWERED = Note(
+    "prompt_answered",
+    "the prompt ends with an {subject}, and what follows it is a second turn of the assistant",
+    "ignore_fields",
+    "It is not continued. A `transform` can move it into the answers. To keep it, set `ignore_fields: [{subject}]`.",
+    "earlier_answer",
+)
+PROMPT_REPEATED = Note(
+    "prompt_repeated",
+    "both answers start with the whole prompt, so it is there twice",
+    "ignore_fields",
+    "A `transform` can cut it off. If the answers do repeat it, set `ignore_fields: [{subject}]`.",
+    "repeated_prompt",
+)
 _SCORE_COLUMNS = (
     ("score_chosen", "score_rejected"),
     ("chosen_score", "rejected_score"),
@@ -57,7 +76,7 @@ def to_pair(stored: Any, options: ChatOptions) -> Pair:
     if (chosen.tools, chosen.template_args) != (rejected.tools, rejected.template_args):
         raise RowRejected("different_prompts", "the two sides have different tools or template arguments")
 
-    notes = (*chosen.notes, *rejected.notes, *_doubts_about_scores(row))
+    notes = (*chosen.notes, *rejected.notes, *_doubts_about_scores(row), *_doubts_about_repeats(sides))
     both = replace(chosen, messages=chosen.messages + rejected.messages[start:], notes=notes)
     if rejected.set_aside:
         both = replace(both, set_aside=chosen.set_aside + rejected.set_aside)
@@ -83,7 +102,7 @@ def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
 def to_vote(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Vote:
     """Reads a conversation of any dialect, and the label of its last answer. `as_chat` is from `unlabelled`."""
     row, label = read_vote(dialects.text_row(stored, options), options)
-    conversation = dialects.to_conversation(row, as_chat)
+    conversation = dialects.to_conversation(_with_transcript_as_turns(row, options), as_chat)
     _require_answer(conversation.messages, "the conversation")
     start = _start_of_last_answer(conversation.messages)
     prompt, (completion,) = _apart(conversation, start, conversation.messages[start:])
@@ -106,6 +125,16 @@ def to_prompt(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Conver
 def unlabelled(options: ChatOptions) -> ChatOptions:
     """Returns the options under which chat's dialects read a row for these kinds: whatever its label, as turns."""
     return options.model_copy(update={"label": None, "as_chat": not joins_bare(options)})
+
+
+def _with_transcript_as_turns(row: Row, options: ChatOptions) -> Row:
+    """Returns a vote whose prompt is in hh-rlhf's form with that as messages, and any other as it is."""
+    prompt, completion = (options.prompt or "prompt").lower(), (options.completion or "completion").lower()
+    turns = read_open_transcript(row.get(prompt), options)
+    if not (turns and isinstance(row.get(completion), str)):
+        return row
+    messages = [{"role": turn.role, "content": turn.content} for turn in turns]
+    return row | {prompt: messages, completion: row[completion].removeprefix(" ")}
 
 
 def _read_asking(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
@@ -174,6 +203,13 @@ def _doubts_about_scores(row: Row) -> tuple[Note, ...]:
     return ()
 
 
+def _doubts_about_repeats(sides: Sides) -> tuple[Note, ...]:
+    """Tells of whole texts that have their prompt in a column too."""
+    asked = sides.prompt[-1].content.strip() if sides.is_text else ""
+    is_repeated = asked and all(side[0].content.lstrip().startswith(asked) for side in (sides.chosen, sides.rejected))
+    return (PROMPT_REPEATED,) if is_repeated else ()
+
+
 def _start_of_answers(chosen: list[Message], rejected: list[Message], sides: Sides) -> int:
     """Returns how many messages of two conversations are their prompt.
 
@@ -231,6 +267,8 @@ def _apart(conversation: Conversation, start: int, *answers: list[Message]) -> t
     if not any(message.role != "assistant" and (message.content.strip() or answers) for message in messages):
         raise RowRejected("no_prompt", "the row asks nothing")
     notes, whole = conversation.notes, list(answers)
+    if answers and messages[-1].role == "assistant":
+        notes += (PROMPT_ANSWERED,)
     for index, answer in enumerate(answers):
         masked = [message for message in answer if message.untrained or not message.trainable]
         if masked:
