@@ -13,7 +13,7 @@ class Encoded:
     def __init__(self, kind, rows, tokenizer, template=CHATML, added=(), **keys):
         text_encoder = chat_encoder(tokenizer, template, added)._text
         spec = SourceSpec(path="rows.jsonl", kind=kind, **keys)
-        unit = UnitEncoder(text_encoder, KINDS[kind], spec, Shape(kind)).encode(lambda: rows, 0)
+        unit = UnitEncoder(text_encoder, KINDS[kind], spec, Shape(kind)).encode(rows, 0)
         self.shard, self._reference = unit.shard, text_encoder.reference
         self.rejected = {drop["row"]: drop["reason"] for drop in unit.shard.rejected.to_pylist()}
         self.notes = [(own.note.topic, own.note.subject) for own in spec.unsettled(unit.tally.findings)]
