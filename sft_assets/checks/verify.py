@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.part_faults import faults_of_parts
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.formats import megatron
+from sft_assets.formats import megatron, messages
 from sft_assets.formats.dataset import Dataset, datasets_without_manifest, find_dataset_folder
+from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.fingerprint import checksum
 from sft_assets.store.records import is_damaged
@@ -47,9 +49,12 @@ def verify(path: Path, tokenizer: str | None = None) -> Findings:
         datasets = [
             Dataset(files / format, format, split, files / "index")
             for format in manifest.formats
+            if format != messages.NAME
             for split in manifest.splits
         ]
         chunked = bool(manifest.settings.get("chunk"))
+        if messages.NAME in manifest.formats:
+            _scan_lines(manifest, files, findings)
     elif (path / "index" / "files.json").exists():
         return Findings(problems=[f"{path / 'manifest.json'} is missing.", _REMEDY])
     else:
@@ -94,6 +99,18 @@ def _stray_files(manifest: Manifest, folder: Path) -> Iterator[str]:
             name = path.relative_to(folder).as_posix()
             if path.is_file() and name not in manifest.files and not name.startswith(caches):
                 yield f"{path} is not in the manifest, and a trainer may read it."
+
+
+def _scan_lines(manifest: Manifest, folder: Path, findings: Findings) -> None:
+    """Compares each line of `messages` with the index."""
+    has_whole_rows = not (manifest.settings.get("chunk") or manifest.settings.get("overlong") == "split")
+    for split in manifest.splits:
+        path, index = messages.path_of(folder / messages.NAME, split), ExampleIndex(folder / "index", split)
+        try:
+            rows, _ = check_lines(path, map(read_span, spans_of(path)), origins_of(index), has_whole_rows)
+            findings.passed.append(f"{messages.NAME}/{split}: {rows:,} rows")
+        except Damaged as error:
+            findings.problems.append(str(error))
 
 
 def _scan(dataset: Dataset, vocabulary: Vocabulary | None, chunked: bool, findings: Findings) -> None:

@@ -1,8 +1,8 @@
 """The formats that trainers read. To add one, write a module and list it here."""
 
 from sft_assets.core.layouts import ALL_KINDS
-from sft_assets.formats import bridge, freqsft, jsonl, llama_factory, mds, megatron, olmo, parquet
-from sft_assets.formats.base import Format
+from sft_assets.formats import bridge, freqsft, jsonl, llama_factory, mds, megatron, messages, olmo, parquet
+from sft_assets.formats.base import Format, Untokenized
 
 FORMATS = {
     "freqsft": Format(freqsft.Writer, freqsft.Reader, "FREQSFT1: padded rows of ids, with a mask file."),
@@ -15,4 +15,9 @@ FORMATS = {
     "megatron_bridge": Format(bridge.Writer, bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."),
     "llama_factory": Format(llama_factory.Writer, llama_factory.Reader, "A folder for LLaMA-Factory's tokenized_path."),
     "mds": Format(mds.Writer, mds.Reader, "MosaicML shards of tokens or turns, for llm-foundry."),
+}
+# All that a dataset's `outputs` can name. Those of `FORMATS` hold tokens, and come first.
+OUTPUTS: dict[str, Format | Untokenized] = {
+    **FORMATS,
+    messages.NAME: Untokenized(messages.Writer, "JSON Lines of the rows, untokenized, in OpenAI's shape."),
 }

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from sft_assets.core.batch import Batch, cut_by_tokens
 from sft_assets.core.errors import Damaged
-from sft_assets.core.layouts import SEQUENCE_KINDS
+from sft_assets.core.layouts import ALL_KINDS, SEQUENCE_KINDS
 from sft_assets.core.paths import stat_of_file
 from sft_assets.core.rules import Rules
 from sft_assets.published.example_index import ExampleIndex
@@ -111,6 +111,16 @@ class Format:
     # Raise it when the writer's bytes change, so that stored outputs are written again.
     version: int = 1
     kinds: tuple[str, ...] = SEQUENCE_KINDS  # of the sources that it can hold
+
+
+@dataclass(frozen=True)
+class Untokenized:
+    """An output that has no tokens, and so no reader of them."""
+
+    writer: type[BaseWriter]
+    description: str
+    version: int = 1
+    kinds: tuple[str, ...] = ALL_KINDS
 
 
 def write_at(path: Path, offset: int, array: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from sft_assets.core.errors import Damaged, UserError, suggest
 from sft_assets.core.examples import Example
 from sft_assets.core.mishaps import explaining_mishaps, raise_if_mishap
 from sft_assets.core.segments import describe
-from sft_assets.formats import FORMATS, freqsft
+from sft_assets.formats import FORMATS, freqsft, messages
 from sft_assets.formats.base import BaseReader
 from sft_assets.published.build import Build, Replaced
 from sft_assets.published.example_index import ExampleIndex
@@ -30,6 +30,11 @@ class Dataset:
     def __init__(
         self, folder: Path, format: str, split: str, index_folder: Path | None, build: Build | None = None
     ) -> None:
+        if format == messages.NAME:
+            raise UserError(
+                f"{folder} has no tokens. Read it as JSON Lines or with `datasets.load_dataset`. "
+                "For tokens, open another of the dataset's `outputs`, or add one such as `parquet`."
+            )
         if format not in FORMATS:
             raise UserError(f"{folder} is in a format that this version of sft-assets can't read. Upgrade it.")
         self.path = folder

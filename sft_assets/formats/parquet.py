@@ -3,6 +3,7 @@
 Pairs, votes and prompts have a column of ids for each part instead, such as `chosen_ids`.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +14,34 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import LAYOUTS, PROMPTS, Layout, Parts
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.base import BaseReader, Examples, ShardedWriter
 from sft_assets.formats.integer_lists import booleans, checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
 
 IGNORED = -100
+TOKEN_COLUMNS = (
+    *("input_ids", "attention_mask", "labels", "seq_lengths"),
+    *(f"{part}_ids" for layout in LAYOUTS.values() for part in layout.parts),
+)
+OtherColumns = Callable[[Examples, range], dict[str, pa.Array]]
 
 
 class Writer(ShardedWriter):
+    def __init__(self, folder: Path, split: Examples, shards: int | None, others: OtherColumns | None = None) -> None:
+        super().__init__(folder, split, shards)
+        self._others = others
+
     @staticmethod
     def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
         return tokens * 3  # compressed
 
     def write(self, number: int, examples: range) -> None:
-        tables = (pa.table(_columns(batch)) for _, batch in self.split.batches(examples))
+        tables = (self._table(part, batch) for part, batch in self.split.batches(examples))
         write_shard(split_folder(self.folder, self.split.name), number, tables)
+
+    def _table(self, examples: range, batch: Batch) -> pa.Table:
+        return pa.table(_columns(batch) | (self._others(self.split, examples) if self._others else {}))
 
 
 def _columns(batch: Batch) -> dict[str, pa.Array]:

@@ -60,6 +60,8 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
     kinds = {key: kind_of(shape) for key, shape in shapes.items()}
     for key, kind in kinds.items():
         kind.check_dataset(name, spec, key)
+        if shapes[key].tokenized and "messages" in spec.outputs.chosen:
+            raise UserError(f"datasets.{name}.outputs: `messages` can't hold `{key}`, whose rows are ids and not text.")
 
     defaults = [DEFAULT_MAX_LENGTH if spec.pack else kind.default_max_length for kind in kinds.values()]
     max_length = spec.max_length or max(filter(None, defaults), default=None)

@@ -146,7 +146,7 @@ def _build_dataset(target: Target, tokens: Tokenized, store: Store, pins: Pins, 
     save_plan(plan, store)
     outputs = []
     for format in target.formats:
-        output = write(target, plan, format, store, workers)
+        output = write(target, plan, format, store, workers, pins.of(target.partitions.values()))
         save_output(output, store)
         outputs.append(output)
     publish(target, outputs, store, workers)

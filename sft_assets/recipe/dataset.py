@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create_model, model_validator
 
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH
-from sft_assets.formats import FORMATS
-from sft_assets.formats.base import Format, ShardedWriter
+from sft_assets.formats import OUTPUTS
+from sft_assets.formats.base import Format, ShardedWriter, Untokenized
 from sft_assets.recipe.curation import Decontaminate, Dedup
 from sft_assets.recipe.mix import MAX_EPOCHS, Size, TotalTokens, ValidationSetting
 from sft_assets.recipe.section import Length, Section, Strings, Weight, listed, not_empty
@@ -46,7 +46,7 @@ class _Outputs(Section):
 _OWN_OPTIONS: dict[str, type[OutputOptions]] = {"megatron_bridge": BridgeOptions}
 
 
-def _options_of(name: str, format: Format) -> Any:
+def _options_of(name: str, format: Format | Untokenized) -> Any:
     usual = ShardedOptions if issubclass(format.writer, ShardedWriter) else OutputOptions
     return _OWN_OPTIONS.get(name, usual) | None, None
 
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     Outputs = _Outputs
 else:  # with a key for each format
     Outputs = create_model(
-        "Outputs", __base__=_Outputs, **{name: _options_of(name, own) for name, own in FORMATS.items()}
+        "Outputs", __base__=_Outputs, **{name: _options_of(name, own) for name, own in OUTPUTS.items()}
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.layouts import LAYOUTS, Layout
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS
 from sft_assets.recipe.dataset import DatasetSpec
 
 _ONE_AN_EXAMPLE = "Their trainers take one for each example."
@@ -49,7 +49,7 @@ def _mixed(layout: Layout, source_of: dict[str, str]) -> str:
 
 def _unfit_outputs(spec: DatasetSpec, source_of: dict[str, str]) -> Iterator[str]:
     for kind, source in source_of.items():
-        fitting = [name for name, format in FORMATS.items() if kind in format.kinds]
+        fitting = [name for name, format in OUTPUTS.items() if kind in format.kinds]
         if unfit := [f"`{name}`" for name in spec.outputs.chosen if name not in fitting]:
             yield (
                 f"outputs: {' and '.join(unfit)} can't hold `{source}`, which is of the kind {kind}. "

@@ -7,6 +7,7 @@ from itertools import permutations
 from typing import Any
 
 from sft_assets.core.errors import UserError, suggest
+from sft_assets.formats import messages, parquet
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.dataset import DatasetSpec
@@ -66,6 +67,8 @@ class Target:
         """Raises `UserError` for a mistake that would otherwise wait for the mix."""
         self.weights()
         self.samples()
+        self.require_free_names(messages.NAME, messages.ORIGIN)
+        self.require_free_names("parquet", parquet.TOKEN_COLUMNS)
         kinds = {key: partition.spec.kind for key, partition in self.partitions.items() if partition.spec.kind}
         require_fitting_kinds(self.name, self.spec, kinds)
         column = self.spec.validation.column if isinstance(self.spec.validation, Validation) else None
@@ -75,6 +78,16 @@ class Target:
                     f"datasets.{self.name}.validation.by: `{key}` doesn't keep a column `{column}`. "
                     "Name it in that source's `keep_columns`, or split by `row` or `prompt`."
                 )
+
+    def require_free_names(self, output: str, taken: Collection[str]) -> None:
+        """Raises `UserError` if the dataset has this output, and a source keeps a column under a name that it uses."""
+        for key, partition in self.partitions.items():
+            for name in partition.spec.keep_columns:
+                if name in taken and output in self.formats:
+                    raise UserError(
+                        f"datasets.{self.name}.outputs: `{output}` has a column `{name}` of its own, and `{key}` keeps "
+                        f'one too. Rename that, as in `keep_columns: {{own_{name}: "{{{{ {name} }}}}"}}`.'
+                    )
 
     def _entries(self, setting: str, values: Mapping[str, float]) -> list[tuple[list[str], float]]:
         place = f"datasets.{self.name}.{setting}"

@@ -5,10 +5,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from sft_assets.checks.integrity import ReadBack, read_back
+from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.verdicts import Verdict, mask_limits, mask_ratio
 from sft_assets.core.batch import cut_by_tokens
 from sft_assets.core.errors import Damaged
-from sft_assets.formats import base
+from sft_assets.formats import base, messages
 from sft_assets.formats.base import BaseReader
 from sft_assets.formats.dataset import Dataset
 from sft_assets.kinds import KINDS
@@ -28,7 +29,7 @@ def output_verdicts(target: Target, output: WrittenOutput, store: Store, workers
     with store.writing():
         reading = stored_read_back(output.folder)
         if reading is None:
-            reading = read_files(name, output.plan, output.format, output.folder / output.format, workers)
+            reading = _read_output(name, output, workers)
             save_record(output.folder / "reading.json", reading)
     if reading.problem:
         advice = f"The disk or the writer is at fault. Delete {output.folder} to write it again."
@@ -37,6 +38,8 @@ def output_verdicts(target: Target, output: WrittenOutput, store: Store, workers
             Verdict("mask_ratio", name, False, "the files could not be read to the end"),
         ]
     figures = f"{reading.examples:,} examples and {reading.tokens:,} tokens read back as planned"
+    if output.format == messages.NAME:
+        figures = f"{reading.examples:,} rows read back as planned"
     return [Verdict("integrity", name, True, figures), mask_verdict(name, target, output.plan.record, reading)]
 
 
@@ -53,6 +56,30 @@ def mask_verdict(name: str, target: Target, plan: PlanRecord, reading: ReadBack)
     all_are_masked = len(masked) == len(plan.contributions)
     widest = MaskRatio(min=min(own.min for own in limits), max=max(own.max for own in limits) if all_are_masked else 1)
     return mask_ratio(name, reading.trained, reading.tokens, widest)
+
+
+def _read_output(name: str, output: WrittenOutput, workers: Workers) -> ReadBack:
+    if output.format != messages.NAME:
+        return read_files(name, output.plan, output.format, output.folder / output.format, workers)
+    try:
+        rows = _read_lines(output, workers)
+    except Damaged as error:
+        return ReadBack(problem=str(error).rstrip("."))
+    splits = output.plan.record.splits.values()  # the lines have no tokens, so their mask is judged by the plan's
+    return ReadBack(rows, sum(own.tokens for own in splits), sum(own.trained_tokens for own in splits))
+
+
+def _read_lines(output: WrittenOutput, workers: Workers) -> int:
+    """Returns how many rows `messages` has. Raises `Damaged` unless they are those that were made for the plan."""
+    folder, rows, digest = output.folder / output.format, 0, 0
+    for split in map(output.plan.split, output.plan.record.splits):
+        path = messages.path_of(folder, split.name)
+        spans = workers.executor_for(base.size_of(path), "bytes").map(read_span, spans_of(path))
+        own_rows, own_digest = check_lines(path, spans, origins_of(split.index, split.places["start"]), True)
+        rows, digest = rows + own_rows, digest + own_digest
+    if digest % 2**64 != output.record.digest:
+        raise Damaged(f"{folder} has other bytes than were made for its rows.")
+    return rows
 
 
 def read_files(name: str, plan: Plan, format: str, folder: Path, workers: Workers) -> ReadBack:

@@ -50,7 +50,7 @@ class Untokenizing:
 
     def for_messages(self) -> Prepared:
         rows, kept = self._save_lines(for_parquet=False), self._kept_types()
-        self.target.require_free_names("messages", [*rows.columns, *messages.ORIGIN])
+        self.target.require_free_names(messages.NAME, rows.columns)
         warnings = _doubts(rows)
         if cut := sum(share.cut for share in self.plan.record.contributions.values()):
             warnings.append(
@@ -63,14 +63,15 @@ class Untokenizing:
         return Prepared({"lines": RowLines(self.scratch).of}, warnings, columns, rows.digest % 2**64)
 
     def for_parquet(self) -> Prepared:
-        has_prompts = any(share.kind == "prompts" for share in self.plan.record.contributions.values())
+        has_prompts = self.plan.record.rules.kind == "prompts"
         rows = self._save_lines(for_parquet=True) if has_prompts else RowResult(0)
         if rows.columns.get("prompt") == MIXED:
             raise UserError(
                 f"{self.name}: some prompts are messages, and some are plain text under `as_chat: false`. "
                 "One column can't hold both, so make a dataset of each."
             )
-        self.target.require_free_names("parquet", rows.columns)
+        layout = self.plan.record.rules.layout
+        self.target.require_free_names("parquet", ["label"] if layout and layout.has_label else rows.columns)
         kept = self._kept_types()
         warnings = _doubts(rows) + [
             f"the values of `{name}` have no one type, so where they differ they are written as text."
@@ -78,7 +79,7 @@ class Untokenizing:
             if has_mixed(kind)
         ]
         columns = RowColumns(kept, RowLines(self.scratch) if has_prompts else None, rows.columns)
-        return Prepared({"columns": columns.of}, warnings)
+        return Prepared({"others": columns.of}, warnings)
 
     def _kept_types(self) -> dict[str, JsonType]:
         record, keeps = self.plan.record, [bool(own.spec.keep_columns) for own in self.target.partitions.values()]

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS, messages
 from sft_assets.formats.base import BaseWriter
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan, Split
@@ -34,6 +35,7 @@ MakeWriter = Callable[[Path, Split], BaseWriter]
 class OutputRecord(msgspec.Struct, frozen=True):
     files: dict[str, Seal]
     warnings: list[str]
+    digest: int | None = None  # of the lines that `messages` must hold
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class WrittenOutput:
 def write(
     target: Target, plan: Plan, format: str, store: Store, workers: Workers, pinned: Pinned | None = None
 ) -> WrittenOutput:
+    """Writes an output. `messages`, and the Parquet of prompts, read the `pinned` files again."""
     with store.writing():
         if output := stored_output(target, plan, format):
             return output
@@ -65,21 +68,47 @@ def write(
         store.rot.require_sound(shard_seals(target.partitions, store))
         examples = sum(split.examples for split in plan.record.splits.values())
         tokens = sum(split.tokens for split in plan.record.splits.values())
-        require_room(store.root.path, FORMATS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
+        require_room(store.root.path, OUTPUTS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
         key = output_fingerprint(target, plan.record.fingerprint, format)
-        shards = getattr(target.spec.outputs.chosen[format], "shards", None)
         with new_folder(plan.folder.with_name(key), store.root.scratch) as folder:
-            counts = write_files(name, plan, partial(FORMATS[format].writer, shards=shards), folder / format, workers)
-            warnings = [f"{name}: {count:,} examples {what}." for what, count in counts.items()]
-            record = OutputRecord(seal_folder(folder), warnings)
+            record = _write_output(target, plan, format, folder, store, workers, pinned)
         output = WrittenOutput(plan, format, key, record)
         store.rot.trust(seals_under(output.folder, record.files))
         return output
 
 
+def _write_output(
+    target: Target, plan: Plan, format: str, folder: Path, store: Store, workers: Workers, pinned: Pinned | None
+) -> OutputRecord:
+    name = f"{target.name}/{format}"
+    writer = partial(OUTPUTS[format].writer, shards=getattr(target.spec.outputs.chosen[format], "shards", None))
+    warnings: list[str] = []
+    prepared = None
+    with TemporaryDirectory(dir=store.root.scratch) as scratch:
+        if _holds_more_than_tokens(target, plan, format):
+            from sft_assets.stages.untokenized import Untokenizing  # other outputs don't wait for this import
+
+            work = Untokenizing(name, target, plan, pinned, Path(scratch), store, workers)
+            prepared = work.for_messages() if format == messages.NAME else work.for_parquet()
+            writer, warnings = partial(writer, **prepared.arguments), prepared.warnings
+        counts = write_files(name, plan, writer, folder / format, workers)
+    if prepared and format == messages.NAME:
+        messages.write_card(folder / format, prepared.columns)
+    warnings += [f"{count:,} examples {what}." for what, count in counts.items()]
+    return OutputRecord(
+        seal_folder(folder), [f"{name}: {own}" for own in warnings], prepared.digest if prepared else None
+    )
+
+
+def _holds_more_than_tokens(target: Target, plan: Plan, format: str) -> bool:
+    if format == "parquet":
+        return plan.record.rules.kind == "prompts" or any(own.spec.keep_columns for own in target.partitions.values())
+    return format == messages.NAME
+
+
 def output_fingerprint(target: Target, plan_fingerprint: str, format: str) -> str:
     options = target.spec.outputs.chosen[format].non_default()
-    return fingerprint(VERSION, plan_fingerprint, format, FORMATS[format].version, options)
+    return fingerprint(VERSION, plan_fingerprint, format, OUTPUTS[format].version, options)
 
 
 def save_output(output: WrittenOutput, store: Store) -> None:

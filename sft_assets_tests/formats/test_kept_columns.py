@@ -61,10 +61,14 @@ def test_a_pack_has_a_value_for_each_row_and_mixed_values_are_a_warning(text_spa
 
 def test_a_value_is_on_one_side_however_its_file_stores_it(text_space):
     text_space.source("a", [{"text": "a " * n, "site": {"x": 1, "n": n}} for n in range(1, 30)], keep_columns="site")
-    text_space.source("b", [{"text": "b " * n, "site": {"n": n + 0.0, "x": 1}} for n in range(1, 30)], keep_columns="site")
+    text_space.source(
+        "b", [{"text": "b " * n, "site": {"n": n + 0.0, "x": 1}} for n in range(1, 30)], keep_columns="site"
+    )
     text_space.build(validation={"share": 0.5, "by": "site"})
     held_out = text_space.rows(split="val")
-    assert [row for source, row in held_out if source == "a"] == [row for source, row in held_out if source == "b"] != []
+    assert (
+        [row for source, row in held_out if source == "a"] == [row for source, row in held_out if source == "b"] != []
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,11 @@ def test_mistakes_in_keep_columns_are_named(text_space, keys, output, complaint)
 
 def test_prompts_are_laid_out_as_verl_reads_them(space, tmp_path):
     truth = "{{ answer.split('#### ')[1] | replace(',', '') }}"
-    kept = {"data_source": "sums", "reward_model": {"style": "rule", "ground_truth": truth}, "extra_info": {"answer": None}}
+    kept = {
+        "data_source": "sums",
+        "reward_model": {"style": "rule", "ground_truth": truth},
+        "extra_info": {"answer": None},
+    }
     rows = [{"question": "999+1?", "answer": "Carry. #### 1,000"}, {"question": "1+1?", "answer": "No mark."}]
     space.allow_rejects()
     space.source("s", rows, kind="prompts", prompt="question", keep_columns=kept)

@@ -90,7 +90,11 @@ THOUGHT = {"reasoning_content": "r"}
 @pytest.mark.parametrize(
     ("source", "dataset", "expected"),
     [
-        ({"split_turns": True}, {}, [chat(U("a"), A("b", **THOUGHT)), chat(U("a"), A("b", **THOUGHT, weight=0), U("c"), A("d"))]),
+        (
+            {"split_turns": True},
+            {},
+            [chat(U("a"), A("b", **THOUGHT)), chat(U("a"), A("b", **THOUGHT, weight=0), U("c"), A("d"))],
+        ),
         ({"reasoning": "drop"}, {"train_turns": "last"}, [chat(U("a"), A("b", weight=0), U("c"), A("d"))]),
         ({"template_args": {"mood": "calm"}}, {}, [TWO_ANSWERS | {"chat_template_kwargs": {"mood": "calm"}}]),
     ],
@@ -119,7 +123,11 @@ BARE_PAIR = {"prompt": "Q", "chosen": " Y", "rejected": " N"}
                 {"prompt": [U("Q")], "completion": [A("Y")], "label": True},
             ],
         ),
-        ({"kind": "prompts"}, [{"question": "Q"}, chat(*CALLING, A("Done."))], [{"prompt": [U("Q")]}, {"prompt": CALLING}]),
+        (
+            {"kind": "prompts"},
+            [{"question": "Q"}, chat(*CALLING, A("Done."))],
+            [{"prompt": [U("Q")]}, {"prompt": CALLING}],
+        ),
         ({}, [{"input": "Q", "output": " Y"}], [{"prompt": "Q", "completion": " Y"}]),
     ],
     ids=["pairs", "bare pairs", "votes", "prompts", "completions"],
@@ -142,7 +150,10 @@ def test_a_document_is_one_line_however_it_is_cut(text_space, cut):
 def test_what_a_line_cannot_say_is_a_warning(space):
     parts = [{"type": "text", "text": "Given. ", "weight": 0}, {"type": "text", "text": "Mine."}]
     long = chat(U("Q"), A("Y"), U("And?"), A("More. " * 50))
-    space.source("s", [chat(U("Q"), A(parts), note=None), long | {"note": "Other."}, chat(S("Own."), U("Q"), A("Y"), note="Other.")])
+    space.source(
+        "s",
+        [chat(U("Q"), A(parts), note=None), long | {"note": "Other."}, chat(S("Own."), U("Q"), A("Y"), note="Other.")],
+    )
     space.recipe["sources"]["s"]["keep_columns"] = {"system": "{{ note | default(none) }}"}
     space.build(outputs=BOTH, max_length=64, train_on=["assistant"])
     assert said(space)[1]["messages"] == long["messages"]
@@ -159,7 +170,9 @@ def test_lines_follow_the_plan_and_are_the_same_on_any_workers(space, monkeypatc
     rows = numbered_chats(120)
     space.source("a", rows[:80] + rows[:5])
     space.source("b", [{"text": f"Note {n}."} for n in range(40)])
-    space.build(outputs=BOTH, shuffle=True, pack=True, max_length=96, dedup=True, validation={"rows": 20}, sample={"b": 9})
+    space.build(
+        outputs=BOTH, shuffle=True, pack=True, max_length=96, dedup=True, validation={"rows": 20}, sample={"b": 9}
+    )
     for split in ("train", "val"):
         lines = rows_of(space, split)
         assert [(line["source"], line["row"]) for line in lines] == space.rows(split=split)
