@@ -14,6 +14,7 @@ from sft_assets.core.layouts import PAIRS, Parts
 from sft_assets.core.notes import Finding, Note
 from sft_assets.kinds.base import FirstRows, RowReader
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
+from sft_assets.kinds.text import text_column
 from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows import dialects
 from sft_assets.rows.answered import Pair
@@ -78,6 +79,8 @@ def detect_pairs(first: FirstRows) -> Shape | None:
     if spec.kind is None:
         is_chosen = spec.column or spec.prompt or spec.dialect == "text"
         if not columns or is_chosen or any(_reads_as_chat(row, spec) for row in first.objects):
+            return None
+        if columns[0] != "chosen" and text_column(first):  # 0.1.0 knew no other pairs, and read these as text
             return None
     elif not columns:
         raise UserError(

@@ -18,6 +18,7 @@ STORY = " ".join(f"word{number}" for number in range(60))
 
 def pinned(space, row, **keys):
     space.source("s", [row], **keys)
+    space.dataset["outputs"] = ["parquet"]
     return pin(space.selection().partitions["s"], space.store)
 
 
@@ -51,6 +52,11 @@ def test_votes_without_a_kind_are_chat_and_warn_until_kind_settles_it(space):
     assert "`kind: unpaired`" in space.manifest["warning_details"][0]["message"]
     space.recipe["sources"]["s"]["kind"] = "chat"
     assert (space.build().rejected, space.warnings) == ([(2, "marked_bad")], [])
+
+
+def test_documents_beside_responses_stay_text(space):
+    row = {"text": "a", "response1": "b", "response2": "c", "overall_preference": 1}
+    assert pinned(space, row).raw.shape.kind == "text"
 
 
 def test_kind_decides_between_text_and_chat(space):
