@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
+from sft_assets.checks.part_faults import faults_of_parts
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.formats import megatron
+from sft_assets.formats import megatron, messages
 from sft_assets.formats.dataset import Dataset, datasets_without_manifest, find_dataset_folder
+from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.fingerprint import checksum
 from sft_assets.store.records import is_damaged
@@ -46,9 +49,12 @@ def verify(path: Path, tokenizer: str | None = None) -> Findings:
         datasets = [
             Dataset(files / format, format, split, files / "index")
             for format in manifest.formats
+            if format != messages.NAME
             for split in manifest.splits
         ]
         chunked = bool(manifest.settings.get("chunk"))
+        if messages.NAME in manifest.formats:
+            _scan_lines(manifest, files, findings)
     elif (path / "index" / "files.json").exists():
         return Findings(problems=[f"{path / 'manifest.json'} is missing.", _REMEDY])
     else:
@@ -95,6 +101,18 @@ def _stray_files(manifest: Manifest, folder: Path) -> Iterator[str]:
                 yield f"{path} is not in the manifest, and a trainer may read it."
 
 
+def _scan_lines(manifest: Manifest, folder: Path, findings: Findings) -> None:
+    """Compares each line of `messages` with the index."""
+    has_whole_rows = not (manifest.settings.get("chunk") or manifest.settings.get("overlong") == "split")
+    for split in manifest.splits:
+        path, index = messages.path_of(folder / messages.NAME, split), ExampleIndex(folder / "index", split)
+        try:
+            rows, _ = check_lines(path, map(read_span, spans_of(path)), origins_of(index), has_whole_rows)
+            findings.passed.append(f"{messages.NAME}/{split}: {rows:,} rows")
+        except Damaged as error:
+            findings.problems.append(str(error))
+
+
 def _scan(dataset: Dataset, vocabulary: Vocabulary | None, chunked: bool, findings: Findings) -> None:
     """Reads every example, and adds to `findings` each kind of fault found, or else a summary."""
     reader = dataset._reader
@@ -106,23 +124,25 @@ def _scan(dataset: Dataset, vocabulary: Vocabulary | None, chunked: bool, findin
     counts = Counter[str]()
     first_example: dict[str, int] = {}
     tokens = trained = 0
+    noun = "examples"
     for start, batch in _batches(dataset, chunked):
         # A chunk starts and ends anywhere, so its BOS and stop tokens prove nothing.
         for fault, examples in _faults(batch, vocab_size, None if chunked else vocabulary):
             if len(examples):
                 counts[fault] += len(examples)
                 first_example.setdefault(fault, start + int(examples[0]))
+        noun = batch.parts.layout.plural if batch.parts else noun
         tokens += len(batch.ids.values)
         trained += int(np.count_nonzero(batch.full_mask))
 
     name = f"{dataset.path.name}/{dataset.split}"
     for fault, count in counts.items():
         findings.problems.append(
-            f"{name}: {count:,} of {len(reader):,} examples {fault}; the first is {first_example[fault]}."
+            f"{name}: {count:,} of {len(reader):,} {noun} {fault}; the first is {first_example[fault]}."
         )
     if not counts:
-        ratio = f", {trained / tokens:.1%} trained" if trained < tokens else ""
-        findings.passed.append(f"{name}: {len(reader):,} examples, {tokens:,} tokens{ratio}")
+        ratio = f", {trained / tokens:.1%} trained" if 0 < trained < tokens else ""
+        findings.passed.append(f"{name}: {len(reader):,} {noun}, {tokens:,} tokens{ratio}")
 
 
 def _batches(dataset: Dataset, chunked: bool) -> Iterator[tuple[int, Batch]]:
@@ -160,6 +180,9 @@ def _faults(batch: Batch, vocab_size: int | None, vocabulary: Vocabulary | None)
         if len(mask) != len(values):
             raise Damaged("A mask has another length than its ids.")
         yield "have a mask that is neither 0 nor 1", examples_with((mask != 0) & (mask != 1))
+    if batch.parts:
+        yield from faults_of_parts(batch, batch.parts, vocabulary)
+    elif mask is not None:
         trained_counts = Ragged(mask != 0, ids.offsets).sums()
         yield "have nothing trained", np.flatnonzero((trained_counts == 0) & (ids.lengths > 0))
     if vocabulary is None:

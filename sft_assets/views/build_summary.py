@@ -9,6 +9,7 @@ from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.store import Store
 from sft_assets.views import console
 from sft_assets.views.console import say
+from sft_assets.views.parts import balance_line
 
 _MOST_REASONS = 5
 
@@ -19,8 +20,14 @@ def show_dataset(dataset: str, store: Store) -> None:
     say(f"\n{manifest.dataset}", "bold")
     _show_sources(manifest)
     for name, split in manifest.splits.items():
-        ratio = f", mask ratio {split.trained_tokens / split.tokens:.3f}" if manifest.masked else ""
-        say(f"{name}: {split.examples:,} {'packs' if manifest.packed else 'examples'}, {split.tokens:,} tokens{ratio}")
+        ratio = (
+            f", mask ratio {split.trained_tokens / split.tokens:.3f}"
+            if manifest.masked and split.trained_tokens
+            else ""
+        )
+        say(f"{name}: {split.examples:,} {manifest.plural}, {split.tokens:,} tokens{ratio}")
+    if line := balance_line(manifest):
+        say(f"balance: {line}")
     if cut := sum(share.cut for share in manifest.mix.values()):
         say(f"cut: {cut:,} shortened to max_length {manifest.settings['max_length']}", "yellow")
     _show_lost_tokens(manifest)
