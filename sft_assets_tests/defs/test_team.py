@@ -54,8 +54,8 @@ def test_two_recipes_and_an_asset_named_raw_build_in_one_run_from_files_that_wer
 def test_a_prefixed_schedule_asks_for_its_own_assets_and_they_run(text_space):
     text_space.source("s", [{"text": "a"}])
     definitions = build_definitions(text_space.save(), key_prefix="p")
-    with dg.DagsterInstance.local_temp() as instance:
-        context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
+    repository = definitions.get_repository_def()
+    with dg.instance_for_test() as instance, dg.build_schedule_context(instance, repository_def=repository) as context:
         (request,) = definitions.resolve_schedule_def("sft_assets_backfill__p").evaluate_tick(context).run_requests
     job = definitions.resolve_job_def("sft_assets_build__p")
     job.execute_in_process(asset_selection=request.asset_selection, tags=request.tags)

@@ -92,8 +92,8 @@ def test_the_schedule_asks_for_just_the_tokenizers_with_work(two):
     add_own_sources(two)
     two.build().source("of_r", [{"text": "a"}])
     definitions = build_definitions(two.save())
-    with history(two) as instance:
-        context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
+    repository = definitions.get_repository_def()
+    with history(two) as instance, dg.build_schedule_context(instance, repository_def=repository) as context:
         (request,) = definitions.resolve_schedule_def("sft_assets_backfill").evaluate_tick(context).run_requests
     assets = [key.to_user_string() for key in request.asset_selection]
     assert assets == ["rev/tokenizer", "raw", "rev/tokens", "r/mix", "r/megatron", "r/published"]
