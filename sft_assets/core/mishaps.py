@@ -70,12 +70,21 @@ def no_room(place: object) -> str:
     return f"There is no room left for {place}. Free some, as `sft-assets clean` may, and build again to resume."
 
 
+def broken_link(path: Path) -> str | None:
+    """Returns what to say of a link to a folder that is not there, or None if `path` is no such link."""
+    if path.is_symlink() and not path.exists():
+        return f"{path} is a link to {path.readlink()}, which doesn't exist. Make that folder, or mount it."
+    return None
+
+
 def _explain_os_error(error: OSError, place: Path | None) -> str:
     # Arrow names the file only in its message, which is long.
     named = re.search(r"local file '(.+)'", str(error))
     what = error.filename2 or error.filename or (named[1] if named else place)
     if error.errno in _NO_ROOM:
         return no_room(what) if what else "There is no room left on the disk. Free some, and try again."
+    if error.errno == errno.EEXIST and isinstance(what, str) and (message := broken_link(Path(what))):
+        return message
     if error.errno == errno.ENOMEM:
         return _NO_MEMORY
     if error.errno == errno.EAGAIN and not error.filename:

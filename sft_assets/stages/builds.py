@@ -1,20 +1,26 @@
 """A dataset's builds, each in a folder whose name changes with its bytes: `builds/<dataset>/<name>`."""
 
+import logging
 import os
 import re
 import shutil
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from sft_assets.formats import FORMATS
 from sft_assets.published.build import NAME_DIGITS, build_name
 from sft_assets.published.manifest import Manifest
 from sft_assets.store.atomic import load_record, new_folder, save_record
 from sft_assets.store.fingerprint import checksum
 from sft_assets.store.root import Root
 
+log = logging.getLogger(__name__)
+
 _HISTORY = "history.json"
+_OF_THE_SYSTEM = (".nfs", ".DS_Store")
 
 
 class History(msgspec.Struct, frozen=True):
@@ -64,6 +70,21 @@ def keep_released_build(manifest: Manifest, root: Root) -> None:
         with suppress(FileNotFoundError):
             link_build(manifest, root.published(manifest.dataset), build_folder(manifest, root), root)
             note_as_newest(manifest, root)
+
+
+def set_aside_additions(manifest: Manifest, root: Root) -> None:
+    """Moves what others put in a dataset's folder, such as notes or checkpoints, to where no build or `clean` takes it.
+
+    What lies inside a format's folder is a trainer's cache of the old data, and goes with that.
+    """
+    folder = root.published(manifest.dataset)
+    ours = {"manifest.json", *FORMATS, *(name.partition("/")[0] for name in manifest.files)}
+    added = sorted(own for own in folder.glob("*") if own.name not in ours and not own.name.startswith(_OF_THE_SYSTEM))
+    aside = root.builds(manifest.dataset) / f"set-aside-{uuid.uuid4().hex[:8]}"
+    for path in added:
+        aside.mkdir(exist_ok=True)
+        shutil.move(path, aside)
+        log.warning("%s is no part of the dataset, whose folder is being replaced. It is now in %s.", path, aside)
 
 
 def link_build(manifest: Manifest, source: Path, target: Path, root: Root) -> None:

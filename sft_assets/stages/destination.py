@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import broken_link
 from sft_assets.stages.builds import manifest_in
 from sft_assets.stages.claims import require_unclaimed
 from sft_assets.store.root import Root, require_replaceable
@@ -30,8 +31,8 @@ def require_publishable(dataset: str, store: Store) -> None:
 
 def _require_folder(path: Path) -> None:
     """Raises if something is at `path`, and it is neither a folder nor a link to one."""
-    if path.is_symlink() and not path.exists():
-        raise UserError(f"{path} is a link to {path.readlink()}, which doesn't exist. Make that folder, or mount it.")
+    if message := broken_link(path):
+        raise UserError(message)
     if path.exists() and not path.is_dir():
         raise UserError(f"{path} is a file, where a build needs a folder. Move it, or choose another `root`.")
 

@@ -23,6 +23,7 @@ from sft_assets.stages.builds import (
     link_build,
     manifest_in,
     note_as_newest,
+    set_aside_additions,
     sound_manifest,
 )
 from sft_assets.stages.claims import claim
@@ -63,6 +64,7 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
             manifest = _store_build(target, outputs, key, store)
             for leftover in leftovers_of(root.published(target.name)):
                 discard(leftover, root.scratch)
+            set_aside_additions(manifest, root)
             link_build(manifest, build_folder(manifest, root), root.published(target.name), root)
             note_as_newest(manifest, root)
         claim(store, [target.name], target.partitions)

@@ -171,6 +171,27 @@ def test_a_link_that_cannot_be_followed_is_refused_before_the_work(space, target
     assert not space.store.root.work("d").exists()
 
 
+@pytest.mark.parametrize("name", ["out", "out/store"])
+def test_a_root_behind_a_link_to_nothing_is_named(space, name):
+    (link := space.folder / name).parent.mkdir(exist_ok=True)
+    link.symlink_to(space.folder / "unmounted")
+    with pytest.raises(UserError, match=f"{name} is a link to .*unmounted, which doesn't exist"):
+        space.build()
+
+
+def test_what_a_user_put_in_a_datasets_folder_outlasts_a_build_and_clean(space, caplog):
+    space.build(outputs=["megatron", "jsonl"])
+    added = {"NOTES.txt": b"notes", "checkpoints/1/model.pt": b"weights", ".git/HEAD": b"ref"}
+    for name, content in {**added, "megatron/train/cache/index.npy": b"of the old data"}.items():
+        space.write(space.published / name, content)
+    for seed in (1, 2, 3):
+        space.build(outputs=["megatron"], seed=seed)
+    clean(space.selection(), space.store)
+    (aside,) = space.root.glob("builds/d/set-aside-*")
+    assert (contents(aside), contents(space.published)) == (added, contents(newest(space)))
+    assert f"NOTES.txt is no part of the dataset, whose folder is being replaced. It is now in {aside}." in caplog.text
+
+
 def test_an_old_folder_that_cannot_be_removed_is_left_for_clean(space, monkeypatch, caplog):
     def busy(path, *, real=os.unlink, **where):
         if str(path).endswith("train.bin"):  # as NFS keeps a file that is open

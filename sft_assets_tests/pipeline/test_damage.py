@@ -127,6 +127,11 @@ def test_no_damage_to_any_kind_of_file_is_published(space, monkeypatch):
     assert outcomes.total() > 20 or "DAMAGE_KINDS" in os.environ
 
 
+def grouped_by_name(paths):
+    files = sorted((path.name, path) for path in paths if path.stat().st_size)
+    return [[path for _, path in alike] for _, alike in itertools.groupby(files, lambda named: named[0])]
+
+
 def test_no_damage_to_the_steps_of_a_stopped_plan_is_published(space, small_blocks, monkeypatch):
     def stop(record, leakage):
         raise KeyboardInterrupt
@@ -140,17 +145,17 @@ def test_no_damage_to_the_steps_of_a_stopped_plan_is_published(space, small_bloc
         space.build()
     copy_with_links(space.root, space.folder / "stopped")
     (steps,) = space.root.glob("store/*/work/d/*.steps")
-    kinds = {}
-    for path in sorted(path for path in steps.glob("*/*/*") if path.stat().st_size):
-        kinds.setdefault((path.parts[-3], path.name), []).append(path)
+    by_step = [grouped_by_name(step.glob("*/*")) for step in sorted(steps.glob("*/"))]
     shutil.rmtree(space.root)
     expected = contents(space.build().published)
 
     rng, in_turn = random.Random(SEED), itertools.cycle(DAMAGES)
-    assert len(kinds) > 10
-    for paths in kinds.values():
-        for how in [*DAMAGES] * ROUNDS or [next(in_turn)]:
-            copy_with_links(space.folder / "stopped", space.root)
-            damage(path := rng.choice(paths), how, rng)
-            assert contents(space.build().published) == expected, f"{how} {path}"
-            assert not steps.exists()
+    assert len(by_step) > 5
+    # Each task checks its own files, so one build can try a kind of file from every step.
+    for kinds in list(itertools.zip_longest(*by_step)) * (3 * ROUNDS or 1):
+        copy_with_links(space.folder / "stopped", space.root)
+        damages = [(rng.choice(paths), next(in_turn)) for paths in kinds if paths]
+        for path, how in damages:
+            damage(path, how, rng)
+        assert contents(space.build().published) == expected, damages
+        assert not steps.exists()
