@@ -13,7 +13,12 @@ FORMATS = {
     "jsonl": Format(jsonl.Writer, jsonl.Reader, "JSON Lines of token_ids, with each example's source."),
     "olmo": Format(olmo.Writer, olmo.Reader, "OLMo-core's raw arrays of ids and label masks."),
     "megatron_bridge": Format(bridge.Writer, bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."),
-    "llama_factory": Format(llama_factory.Writer, llama_factory.Reader, "A folder for LLaMA-Factory's tokenized_path."),
+    "llama_factory": Format(
+        llama_factory.Writer,
+        llama_factory.Reader,
+        "A folder for LLaMA-Factory's tokenized_path.",
+        kinds=llama_factory.KINDS,
+    ),
     "mds": Format(mds.Writer, mds.Reader, "MosaicML shards of tokens or turns, for llm-foundry."),
 }
 # All that a dataset's `outputs` can name. Those of `FORMATS` hold tokens, and come first.

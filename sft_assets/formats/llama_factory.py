@@ -1,6 +1,7 @@
 """The folder that LLaMA-Factory loads as its `tokenized_path`, with the columns that its own processors make."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,14 +11,17 @@ import pyarrow as pa
 
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
+from sft_assets.core.layouts import PAIRS, SEQUENCE_KINDS, VOTES
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
 from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter
-from sft_assets.formats.integer_lists import integer_lists
+from sft_assets.formats.integer_lists import booleans, integer_lists
 from sft_assets.formats.parquet import IGNORED
 from sft_assets.formats.parquet_shards import list_array
 from sft_assets.formats.saved_dataset import SavedSplit, describe_split, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
+
+KINDS = (*SEQUENCE_KINDS, PAIRS.kind, VOTES.kind)
 
 _Columns = dict[str, pa.Array]
 
@@ -32,8 +36,15 @@ class _Settings(msgspec.Struct, frozen=True):
     """All that the columns depend on besides the examples."""
 
     version: Literal[1]
+    shape: Literal["sequences", "packs", "pairs", "votes"]
     max_length: Annotated[int, msgspec.Meta(gt=0, lt=2**32)] | None
     pad_id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+    @classmethod
+    def of(cls, rules: Rules) -> "_Settings":
+        if rules.layout:
+            return cls(1, "pairs" if rules.layout == PAIRS else "votes", rules.max_length, rules.pad_id)
+        return cls(1, "packs" if rules.packed else "sequences", rules.max_length, rules.pad_id)
 
     @property
     def pack_width(self) -> int:
@@ -44,7 +55,7 @@ class _Settings(msgspec.Struct, frozen=True):
 class Writer(ShardedWriter):
     @staticmethod
     def estimate_bytes(rules: Rules, examples: float, tokens: float) -> float:
-        return tokens * (16 if rules.packed else 9)
+        return tokens * (18 if rules.packed or rules.layout else 9)
 
     def begin(self) -> None:
         split_folder(self.folder, self.split.name).mkdir()
@@ -55,24 +66,56 @@ class Writer(ShardedWriter):
         return Counter({_PACKS_WARNING: len(examples)} if self.rules.packed else {})
 
     def _record_batch(self, batch: Batch, start: int) -> pa.RecordBatch:
-        settings = _Settings(1, self.rules.max_length, self.rules.pad_id)
-        if batch.sequences is not None:
-            columns = _pack_columns(batch, settings)
-        else:
-            columns = _sequence_columns(batch.ids, batch.full_mask)
-        media = dict.fromkeys(_MEDIA, pa.nulls(len(batch.ids)))
-        return pa.record_batch(columns | media, metadata={_SETTINGS_KEY: msgspec.json.encode(settings)})
+        settings = _Settings.of(self.rules)
+        previous = (start - 1) % len(self.split)
+        columns = _columns(batch, settings, lambda: self.split.batch(previous, previous + 1))
+        return pa.record_batch(columns, metadata={_SETTINGS_KEY: msgspec.json.encode(settings)})
 
     def finish(self, parts: int) -> None:
         describe_split(split_folder(self.folder, self.split.name), parts)
 
 
-def _sequence_columns(ids: Ragged, mask: np.ndarray, prefix: str = "") -> _Columns:
+def _columns(batch: Batch, settings: _Settings, example_before: Callable[[], Batch]) -> _Columns:
+    match settings.shape:
+        case "sequences":
+            columns = _sequence_columns(batch)
+        case "packs":
+            columns = _pack_columns(batch, settings)
+        case "pairs":
+            columns = _pair_columns(batch)
+        case "votes":
+            columns = _vote_columns(batch, example_before(), settings.max_length)
+    return columns | dict.fromkeys(_MEDIA, pa.nulls(len(batch.ids)))
+
+
+def _sequence_columns(batch: Batch, prefix: str = "") -> _Columns:
+    ids, offsets = batch.ids.values, batch.ids.offsets
     return {
-        f"{prefix}input_ids": list_array(ids.values, ids.offsets, np.int32),
-        f"{prefix}attention_mask": list_array(np.ones(len(mask), np.int8), ids.offsets, np.int8),
-        f"{prefix}labels": list_array(np.where(mask, ids.values, IGNORED), ids.offsets, np.int32),
+        f"{prefix}input_ids": list_array(ids, offsets, np.int32),
+        f"{prefix}attention_mask": list_array(np.ones(len(ids), np.int8), offsets, np.int8),
+        f"{prefix}labels": list_array(np.where(batch.full_mask, ids, IGNORED), offsets, np.int32),
     }
+
+
+def _pair_columns(batch: Batch) -> _Columns:
+    chosen, rejected = (_sequence_columns(batch.with_answer(side), f"{side}_") for side in PAIRS.answers)
+    return chosen | rejected
+
+
+def _vote_columns(batch: Batch, before: Batch, max_length: int | None) -> _Columns:
+    """Returns the columns of votes. For KTO's KL term, each prompt also gets the answer of the example before it."""
+    assert batch.parts is not None
+    prompts, answers = batch.part("prompt"), batch.part("completion")
+    others = Ragged.concatenate([before.part("completion"), answers.slice(0, len(answers) - 1)], np.int32)
+    if max_length:
+        others = _only(others, positions_in(others.lengths) < np.repeat(max_length - prompts.lengths, others.lengths))
+    mismatched = _sequence_columns(Batch.of_parts(VOTES, [prompts, others]), "kl_")
+    return _sequence_columns(batch) | mismatched | {"kto_tags": pa.array(batch.parts.labels)}
+
+
+def _only(ids: Ragged, is_kept: np.ndarray) -> Ragged:
+    """Returns each row with just the ids that are kept."""
+    return Ragged(ids.values[is_kept], offsets_of(is_kept)[ids.offsets])
 
 
 def _pack_columns(batch: Batch, settings: _Settings) -> _Columns:
@@ -101,11 +144,11 @@ class Reader(BaseReader):
     def __init__(self, folder: Path, split: str, index: ExampleIndex | None) -> None:
         self._folder = split_folder(folder, split)
         self._rows = SavedSplit(self._folder)
-        self.keeps_first_mask = "position_ids" not in self._rows.names
         try:
             self._settings = msgspec.json.decode(self._rows.metadata.get(_SETTINGS_KEY, b""), type=_Settings)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Damaged(f"{self._folder} has no settings that this version of sft-assets knows ({error}).") from None
+        self.keeps_first_mask = self._settings.shape != "packs"
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -113,16 +156,34 @@ class Reader(BaseReader):
     def read(self, start: int, stop: int) -> Batch:
         found = self._rows.read(start, stop)
         where = f"{self._folder}, from example {start} to {stop - 1}"
-        if "position_ids" in found:
-            batch = _packs(found, self._settings.pack_width, where)
-            expected = _pack_columns(batch, self._settings)
-        else:
-            batch = _sequences(found, where)
-            expected = _sequence_columns(batch.ids, batch.full_mask)
-        for name, column in (expected | dict.fromkeys(_MEDIA, pa.nulls(stop - start))).items():
+        batch = _examples(found, self._settings, where)
+        expected = _columns(batch, self._settings, lambda: self._unchecked((start - 1) % len(self)))
+        for name, column in expected.items():
             if name not in found or not found[name].equals(column):
                 raise Damaged(f"{where}: `{name}` is missing, or doesn't agree with the other columns.")
         return batch
+
+    def _unchecked(self, example: int) -> Batch:
+        return _examples(self._rows.read(example, example + 1), self._settings, f"{self._folder}, example {example}")
+
+
+def _examples(columns: _Columns, settings: _Settings, where: str) -> Batch:
+    match settings.shape:
+        case "sequences":
+            return _sequences(columns, where)
+        case "packs":
+            return _packs(columns, settings.pack_width, where)
+        case "pairs":
+            (prompts, chosen), (_, rejected) = (_answered(columns, where, f"{side}_") for side in PAIRS.answers)
+            return Batch.of_parts(PAIRS, [prompts, chosen, rejected])
+        case "votes":
+            return Batch.of_parts(VOTES, _answered(columns, where), booleans(columns, "kto_tags", where))
+
+
+def _answered(columns: _Columns, where: str, prefix: str = "") -> tuple[Ragged, Ragged]:
+    """Returns the prompts and their answers, which are the ids that have labels."""
+    whole = _sequences(columns, where, prefix)
+    return _only(whole.ids, whole.full_mask == 0), _only(whole.ids, whole.full_mask != 0)
 
 
 def _sequences(columns: _Columns, where: str, prefix: str = "") -> Batch:
@@ -141,5 +202,5 @@ def _packs(columns: _Columns, width: int, where: str) -> Batch:
     is_own = grid != 0
     opens = is_own & (np.diff(grid, prepend=0) != 0)
     lengths = np.diff(np.flatnonzero(opens[is_own]), append=np.count_nonzero(is_own))
-    ids = Ragged(padded.ids.values[is_own.ravel()], offsets_of(is_own.sum(axis=1)))
+    ids = _only(padded.ids, is_own.ravel())
     return Batch(ids, padded.full_mask[is_own.ravel()], Ragged(lengths, offsets_of(opens.sum(axis=1))))

@@ -66,7 +66,6 @@ class SavedSplit:
             raise Damaged(f"{folder / 'state.json'} doesn't describe the shards beside it.")
         if not self._batches or any(batch.schema != self._batches[0].schema for batch in self._batches):
             raise Damaged(f"{folder} has no rows, or its shards don't all have the same columns.")
-        self.names: list[str] = self._batches[0].schema.names
         self.metadata: dict[bytes, bytes] = self._batches[0].schema.metadata or {}
         self._starts = offsets_of([len(batch) for batch in self._batches])
 
@@ -80,7 +79,9 @@ class SavedSplit:
                 start - self._starts[first], stop - start
             )
             table.validate(full=True)  # Arrow would follow a damaged offset out of the file
-            return {name: column.combine_chunks() for name, column in zip(self.names, table.columns, strict=True)}
+            return {
+                name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
+            }
         except pa.ArrowException as error:
             raise Damaged(f"{self._folder}, from example {start} to {stop - 1}, can't be read: {error}") from None
 

@@ -135,7 +135,7 @@ def test_pack_boundaries_are_in_every_format(text_space):
     assert bridge.to_pylist() == [{"input_ids": ids, "loss_mask": [0, 1, 1, 1, 0, 1, 1, 0], "seq_start_id": [0, 5]}]
     assert [str(field.type.value_type) for field in bridge.schema] == ["int32", "int8", "int32"]
     assert [origin.stop for origin in text_space.open(format="freqsft")[0].origins] == [5, 8]
-    assert text_space.manifest["warnings"] == []
+    assert [warning.split(":")[0] for warning in text_space.manifest["warnings"]] == ["d/llama_factory"]
 
 
 def test_olmo_warns_where_examples_do_not_end_in_one_eos(space):

@@ -62,6 +62,19 @@ def test_each_side_of_a_pair_has_the_prompt(text_space):
     ]
 
 
+def test_pairs_and_votes_read_back_with_their_parts(text_space):
+    text_space.source("pairs", [{"prompt": "a b ", "chosen": "c", "rejected": "d e"}], as_chat=False)
+    (pair,) = text_space.build(sources=["pairs"], outputs=["llama_factory"]).open()
+    assert [ids.tolist() for ids in (pair.prompt_ids, pair.chosen_ids, pair.rejected_ids)] == [
+        [10, 11],
+        [12, 2],
+        [13, 14, 2],
+    ]
+    text_space.source("votes", VOTES, kind="unpaired", as_chat=False)
+    read = [(vote.completion_ids.tolist(), vote.label) for vote in text_space.build(sources=["votes"]).open()]
+    assert read == [([11, 2], True), ([13, 2], False), ([14, 14, 14, 2], True)]
+
+
 def test_a_votes_kl_answer_is_the_one_before_it_across_shards_and_fits_the_length(votes):
     assert rows(votes) == [
         sequence("", [10, 10, 10], [11, 2]) | sequence("kl_", [10, 10, 10], [14, 14]) | {"kto_tags": True} | NO_MEDIA,
