@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,6 +14,7 @@ from sft_assets.published.example_index import ExampleIndex
 
 SPAN_BYTES = 1 << 24
 _PIECES_AT_ONCE = 1 << 16
+_ABSENT = msgspec.Raw()
 _Origin = tuple[str, str, int]
 
 
@@ -22,10 +22,9 @@ class _Line(msgspec.Struct, gc=False):
     source: str
     file: str
     row: int
-    # A kept column may have any of these names that the row's kind doesn't use.
-    messages: Any = None
-    prompt: Any = None
-    text: Any = None
+    messages: msgspec.Raw = _ABSENT
+    prompt: msgspec.Raw = _ABSENT
+    text: msgspec.Raw = _ABSENT
 
 
 _decode = msgspec.json.Decoder(_Line).decode
@@ -68,7 +67,7 @@ def read_span(span: tuple[Path, int, int]) -> Lines:
 
 def _read_line(text: bytes) -> _Line:
     line = _decode(text)
-    if line.messages is None and line.prompt is None and line.text is None:
+    if not (line.messages or line.prompt or line.text):
         raise ValueError("it has no `messages`, `prompt` or `text`")
     if not text.endswith(b"\n"):
         raise ValueError("it has no end")

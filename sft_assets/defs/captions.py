@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from sft_assets.defs.metadata import escape
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.partitions import Partition
@@ -84,7 +84,7 @@ def of_mix(target: Target) -> Caption:
 
 
 def of_output(format: str) -> Caption:
-    return Caption(description=FORMATS[format].description, kinds={_KIND_OF_FORMAT.get(format, "file")})
+    return Caption(description=OUTPUTS[format].description, kinds={_KIND_OF_FORMAT.get(format, "file")})
 
 
 def of_published(target: Target) -> Caption:

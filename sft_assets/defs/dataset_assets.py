@@ -94,9 +94,9 @@ def _output_asset(target: Target, names: Names, format: str) -> dg.AssetsDefinit
         **_named(target, names, format, _OUTPUT_CHECKS),
     )
     def asset(context: dg.AssetExecutionContext, plan: Plan) -> Iterator[Any]:
-        store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
+        store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
-            output = write(target, plan, format, store, workers)
+            output = write(target, plan, format, store, workers, pins.of(target.partitions.values(), ask_hub=False))
         yield dg.Output(output, metadata=metadata.of_output(output), data_version=dg.DataVersion(output.fingerprint))
         with reporting_to(context.log):
             verdicts = output_verdicts(target, output, store, workers)

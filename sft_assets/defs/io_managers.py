@@ -16,6 +16,7 @@ from sft_assets.curation.curated import Curated
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
+from sft_assets.formats import messages
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pins import Pins
@@ -154,7 +155,7 @@ class OutputIOManager(_StageIOManager):
     def save(self, value: WrittenOutput) -> None:
         save_output(value, self.store)
 
-    def load(self, context: dg.InputContext) -> WrittenOutput | Dataset:
+    def load(self, context: dg.InputContext) -> WrittenOutput | Dataset | Path:
         """Opens the training split for a user's asset, or the one that its input's `metadata={"split": ...}` names."""
         target, format = self._target(context), context.asset_key.path[-1]
         output = load_output(target, load_plan(target, self._tokens(target), self.store, self.pins), format)
@@ -165,6 +166,8 @@ class OutputIOManager(_StageIOManager):
             raise UserError(f"{target.name} has no split `{split}`.")
         for own in (output, output.plan):
             self.store.rot.require_sound(seals_under(own.folder, own.record.files))
+        if format == messages.NAME:  # it has no tokens to open
+            return messages.path_of(output.folder / format, split)
         return output.open(split)
 
 

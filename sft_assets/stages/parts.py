@@ -7,7 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from sft_assets.core.batch import cut_by_tokens
 from sft_assets.core.errors import UserError
+from sft_assets.formats import base
 from sft_assets.mixing.plan import Plan, Split
 from sft_assets.workers.workers import Workers
 
@@ -44,6 +46,14 @@ def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[Part]:
     for number, examples in enumerate(ranges):
         tokens = int(offsets[examples.stop] - offsets[examples.start])
         parts.append(Part(plan.folder, plan.shard_folder, split.name, number, examples, tokens, group))
+    return parts
+
+
+def all_parts(plan: Plan) -> list[Part]:
+    """Cuts every split into parts for reading back."""
+    parts = []
+    for split in map(plan.split, plan.record.splits):
+        parts += parts_of(plan, split, cut_by_tokens(split.index.token_offsets, range(len(split)), base.PART_TOKENS))
     return parts
 
 

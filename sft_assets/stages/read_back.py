@@ -7,7 +7,6 @@ from pathlib import Path
 from sft_assets.checks.integrity import ReadBack, read_back
 from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.verdicts import Verdict, mask_limits, mask_ratio
-from sft_assets.core.batch import cut_by_tokens
 from sft_assets.core.errors import Damaged
 from sft_assets.formats import base, messages
 from sft_assets.formats.base import BaseReader
@@ -16,7 +15,7 @@ from sft_assets.kinds import KINDS
 from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.recipe.checks import MaskRatio
 from sft_assets.recipe.selection import Target
-from sft_assets.stages.parts import Part, parts_of, run_parts
+from sft_assets.stages.parts import Part, all_parts, run_parts
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.store import Store
@@ -83,9 +82,7 @@ def _read_lines(output: WrittenOutput, workers: Workers) -> int:
 
 
 def read_files(name: str, plan: Plan, format: str, folder: Path, workers: Workers) -> ReadBack:
-    parts = []
-    for split in map(plan.split, plan.record.splits):
-        parts += parts_of(plan, split, cut_by_tokens(split.index.token_offsets, range(len(split)), base.PART_TOKENS))
+    parts = all_parts(plan)
     return sum(run_parts(f"Checking {name}", partial(_read_part, format, folder), parts, workers), ReadBack())
 
 

@@ -1,23 +1,26 @@
 """Get ready what an output holds besides tokens: the rows of `messages`, and Parquet's prompts and kept columns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sft_assets.core.batch import BATCH_TOKENS, cut_by_tokens
 from sft_assets.core.errors import UserError
 from sft_assets.core.json_types import MIXED, JsonType, has_mixed, merged_fields
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.segments import DEFAULT_TRAIN_ON
 from sft_assets.formats import messages
+from sft_assets.formats.parquet_shards import ShardFolder, split_folder
 from sft_assets.kinds.untokenized import Wording
 from sft_assets.mixing.plan import Plan, load_places
 from sft_assets.mixing.row_columns import RowColumns, RowLines, kept_types
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.stored import stored_index
+from sft_assets.stages.parts import Part, all_parts, run_parts
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.row_task import RowResult, RowTask, save_rows
 from sft_assets.stages.scan import DatasetUnit, list_units, read_again
@@ -32,7 +35,7 @@ _PLACES_AT_ONCE = 1 << 20
 class Prepared:
     arguments: dict[str, Any]  # of the format's writer
     warnings: list[str]
-    columns: dict[str, JsonType] = field(default_factory=dict)
+    finish: Callable[[Path], None]  # given the output's folder, once it is written
     digest: int | None = None  # of the lines that `messages` must hold
 
 
@@ -59,8 +62,8 @@ class Untokenizing:
             )
         if self.plan.record.rules.masked and set(self.target.spec.train_on) != set(DEFAULT_TRAIN_ON):
             warnings.append("a message can't say `train_on`, so a trainer that reads these trains whole answers.")
-        columns = rows.columns | messages.ORIGIN | kept
-        return Prepared({"lines": RowLines(self.scratch).of}, warnings, columns, rows.digest % 2**64)
+        write_card = partial(messages.write_card, columns=rows.columns | messages.ORIGIN | kept)
+        return Prepared({"lines": RowLines(self.scratch).of}, warnings, write_card, rows.digest % 2**64)
 
     def for_parquet(self) -> Prepared:
         has_prompts = self.plan.record.rules.kind == "prompts"
@@ -79,7 +82,14 @@ class Untokenizing:
             if has_mixed(kind)
         ]
         columns = RowColumns(kept, RowLines(self.scratch) if has_prompts else None, rows.columns)
-        return Prepared({"others": columns.of}, warnings)
+        return Prepared({"others": columns.of}, warnings, partial(self._check_columns, columns))
+
+    def _check_columns(self, columns: RowColumns, folder: Path) -> None:
+        """Reads these columns back now, since what they are compared with is gone when the tokens are checked."""
+        parts = all_parts(self.plan)
+        for problem in run_parts(f"Checking {self.name}", partial(_difference, columns, folder), parts, self.workers):
+            if problem:
+                raise UserError(f"{self.name}: {problem}. The disk or the writer is at fault. Build again.")
 
     def _kept_types(self) -> dict[str, JsonType]:
         record, keeps = self.plan.record, [bool(own.spec.keep_columns) for own in self.target.partitions.values()]
@@ -143,6 +153,16 @@ class Untokenizing:
                 block = block[block["start"] == 0]
                 np.add.at(counts, firsts[block["shard"]] + block["entry"], np.uint32(1))
         return Ragged(counts.view(np.ndarray), firsts)
+
+
+def _difference(columns: RowColumns, folder: Path, part: Part) -> str | None:
+    split, shards = part.open_split(), ShardFolder(split_folder(folder, part.split))
+    for examples in cut_by_tokens(split.index.token_offsets, part.examples, BATCH_TOKENS):
+        found = shards.read(examples.start, examples.stop)
+        for name, planned in columns.of(split, examples).items():
+            if name not in found or not found[name].equals(planned):
+                return f"`{name}` is not as planned in {split.name} examples {examples.start} to {examples.stop - 1}"
+    return None
 
 
 def _doubts(rows: RowResult) -> list[str]:

@@ -82,22 +82,22 @@ def _write_output(
 ) -> OutputRecord:
     name = f"{target.name}/{format}"
     writer = partial(OUTPUTS[format].writer, shards=getattr(target.spec.outputs.chosen[format], "shards", None))
-    warnings: list[str] = []
-    prepared = None
-    with TemporaryDirectory(dir=store.root.scratch) as scratch:
-        if _holds_more_than_tokens(target, plan, format):
-            from sft_assets.stages.untokenized import Untokenizing  # other outputs don't wait for this import
+    if not _holds_more_than_tokens(target, plan, format):
+        warnings, digest = _warnings(write_files(name, plan, writer, folder / format, workers)), None
+    else:
+        from sft_assets.stages.untokenized import Untokenizing  # other outputs don't wait for this import
 
+        with TemporaryDirectory(dir=store.root.scratch) as scratch:
             work = Untokenizing(name, target, plan, pinned, Path(scratch), store, workers)
             prepared = work.for_messages() if format == messages.NAME else work.for_parquet()
-            writer, warnings = partial(writer, **prepared.arguments), prepared.warnings
-        counts = write_files(name, plan, writer, folder / format, workers)
-    if prepared and format == messages.NAME:
-        messages.write_card(folder / format, prepared.columns)
-    warnings += [f"{count:,} examples {what}." for what, count in counts.items()]
-    return OutputRecord(
-        seal_folder(folder), [f"{name}: {own}" for own in warnings], prepared.digest if prepared else None
-    )
+            counts = write_files(name, plan, partial(writer, **prepared.arguments), folder / format, workers)
+            prepared.finish(folder / format)
+        warnings, digest = prepared.warnings + _warnings(counts), prepared.digest
+    return OutputRecord(seal_folder(folder), [f"{name}: {warning}" for warning in warnings], digest)
+
+
+def _warnings(counts: Counter[str]) -> list[str]:
+    return [f"{count:,} examples {what}." for what, count in counts.items()]
 
 
 def _holds_more_than_tokens(target: Target, plan: Plan, format: str) -> bool:

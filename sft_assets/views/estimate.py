@@ -9,7 +9,7 @@ import numpy as np
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, merge_findings
 from sft_assets.core.rules import Rules
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.inputs import resolve_rules
 from sft_assets.mixing.weigh import passes_by_source, sampled_shares
@@ -131,7 +131,7 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
         examples = total / (rules.row_length or 1)
     else:
         examples = sum(examples_by_source[key] * epochs[key] for key in sources)
-    sizes = {format: FORMATS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
+    sizes = {format: OUTPUTS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
     return DatasetEstimate(rules.max_length, overlong, examples, total, sizes)
 
 

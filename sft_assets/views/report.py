@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from sft_assets.formats import FORMATS
 from sft_assets.formats.dataset import Dataset
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.ledger import summarize_drops
@@ -72,6 +73,8 @@ def _unpacked_padding(manifest: Manifest) -> float | None:
 
 
 def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict[str, Any]]:
+    if manifest.formats[0] not in FORMATS:  # there are no tokens to show
+        return []
     dataset = Dataset(folder / manifest.formats[0], manifest.formats[0], "train", folder / "index")
     reference = Reference.for_decoding((folder / "tokenizer" / "tokenizer.json").read_text("utf-8"))
     samples = []
