@@ -29,6 +29,13 @@ _UNSTEADY = Note(
     "Keep no state between rows. Use the dataset's `dedup` for copies, and `random.Random(str(row))` for chance.",
     unit="source",
 )
+_NEIGHBOUR = Note(
+    "transform_import",
+    "`transform` imports {subject} from beside its file, and a change there won't be noticed",
+    "transform",
+    "Move that code into its file.",
+    unit="source",
+)
 
 
 @dataclass
@@ -81,12 +88,16 @@ class LookAhead:
 
 
 def doubts_about_transform(ahead: LookAhead) -> list[Finding]:
-    """Calls `transform` twice on each of the first rows, and returns a finding if its results differ."""
-    for file, number, row in islice(ahead.stored_rows(), _ROWS_TRIED_TWICE) if ahead.steps.transform else ():
-        first, second = (repr(ahead.transformed(file, number, row)) for _ in range(2))
-        if first != second:
-            return [Finding(_UNSTEADY)]
-    return []
+    """Returns a finding for each thing, besides its file and the row, that `transform` is seen to depend on."""
+    if ahead.steps.transform is None:
+        return []
+    unsteady = [] if _gives_the_same_twice(ahead) else [Finding(_UNSTEADY)]
+    return unsteady + [Finding(_NEIGHBOUR.about(name)) for name in ahead.steps.transform.neighbours]
+
+
+def _gives_the_same_twice(ahead: LookAhead) -> bool:
+    rows = islice(ahead.stored_rows(), _ROWS_TRIED_TWICE)
+    return all(repr(ahead.transformed(*row)) == repr(ahead.transformed(*row)) for row in rows)
 
 
 def ruled_rows(ahead: LookAhead, count: int) -> tuple[DataFile, list[Any]] | None:
@@ -154,7 +165,9 @@ class _Search:
         choices = [own if own.isidentifier() or not is_variable else plain_name(own) for own in self.neighbours]
         rows = "no row" if ahead.is_whole else f"none of the {ahead.read:,} rows that were searched"
         sentences = [f"{rows} has the column `{column}`, which `{column.key}` names."]
-        if choices:
+        if is_variable and name.lower() == "null":
+            sentences.append("Jinja's word for that is `none`.")
+        elif choices:
             sentences.append(suggest(name, choices))
         if not ahead.is_whole or ahead.spec.subsets:
             sentences.append(f"If other rows have it, set `ignore_fields: [{name}]`.")

@@ -10,7 +10,7 @@ class RowSteps:
     """A source's `transform`, its rules over columns, and every column that its keys name in passing."""
 
     def __init__(self, spec: SourceSpec, trial: bool = False) -> None:
-        self.transform: Rule | None = None
+        self.transform = None
         self.rules: list[Rule] = []
         if spec.rule_keys:
             from sft_assets.rows.rules.table import column_rules

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.notes import warnings_of
 from sft_assets.formats import FORMATS
 from sft_assets.mixing import accounts
 from sft_assets.mixing.arrange import arrange
@@ -92,4 +93,6 @@ def _why_empty(inputs: MixInputs, settled: dict[str, accounts.SourceAccounts]) -
     rejected = rejected_by_reason(own.rows for own in settled.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common())
     hint = f" Raise `max_length` from {inputs.rules.max_length}." if "too_long" in rejected else ""
-    return f"Rejected: {reasons}.{hint}"
+    # There is no report to show these warnings, which name the rule that took the rows.
+    warned = (warnings_of(source.key, source.findings) for source in inputs.sources if "filtered" in rejected)
+    return "\n".join([f"Rejected: {reasons}.{hint}", *(warning.message for own in warned for warning in own)])

@@ -3,7 +3,8 @@
 A value that is null is the same as one that is missing, since Parquet can't tell them apart.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 
 import jinja2
@@ -12,10 +13,11 @@ from jinja2.visitor import NodeTransformer
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
-from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null
+from sft_assets.rows.columns import NamedColumn, child_of, column_of, is_null, spelled_data
+from sft_assets.rows.named_paths import named_paths
 
 SYNTAX_ERRORS = (jinja2.TemplateError, RecursionError, ValueError)
-_GUARDS = ("defined", "undefined", "none", "default", "d")  # the tests and filters that ask for a missing value
+_LIST_FILTERS = ("list", "map", "reject", "rejectattr", "reverse", "select", "selectattr", "unique")
 
 
 class ColumnSandbox(Sandbox):
@@ -24,6 +26,7 @@ class ColumnSandbox(Sandbox):
     def __init__(self, key: str, undefined: type[jinja2.Undefined]) -> None:
         super().__init__(f"`{key}`", undefined=undefined, keep_trailing_newline=True, optimized=False)
         del self.globals["lipsum"], self.filters["random"]
+        self.filters |= {name: _of_lists(self.filters[name]) for name in _LIST_FILTERS}
         self.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -48,10 +51,9 @@ class ColumnCode:
         tree = _FieldsAsItems().visit(tree).set_environment(sandbox)
         self._variables = sorted({name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"})
         undeclared = meta.find_undeclared_variables(tree)
-        guards = (node for node in tree.find_all((nodes.Test, nodes.Filter)) if node.name in _GUARDS)
-        guarded = {path for guard in guards for path in _paths(guard)}
-        paths = dict.fromkeys(path for path in _paths(tree) if path[0] in undeclared)
-        self.columns = [NamedColumn(key, path, _is_within(path, guarded)) for path in paths]
+        _refuse_functions(tree, undeclared)
+        paths = named_paths(tree).items()
+        self.columns = [NamedColumn(key, path, is_guarded) for path, is_guarded in paths if path[0] in undeclared]
         self._template = sandbox.from_string(tree)
 
     def render(self, row: dict[str, Any]) -> str:
@@ -65,6 +67,8 @@ class ColumnTemplate:
 
     def __init__(self, key: str, source: str) -> None:
         sandbox = ColumnSandbox(key, _Unwritable)
+        sandbox.finalize = _not_null
+        sandbox.filters["join"] = _without_nulls(sandbox.filters["join"])
         try:
             code = ColumnCode(key, sandbox.parse(source), sandbox)
         except SYNTAX_ERRORS as error:
@@ -76,6 +80,39 @@ def syntax_error(key: str, error: Exception) -> UserError:
     if isinstance(error, jinja2.TemplateSyntaxError):
         return UserError(f"{key}, line {error.lineno}: {error.message}")
     return UserError(f"{key} is nested too deeply." if isinstance(error, RecursionError) else f"{key}: {error!s:.200}")
+
+
+def _refuse_functions(tree: nodes.Template, undeclared: set[str]) -> None:
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name in undeclared:
+            problem = f"there is no function `{call.node.name}`. Jinja has filters instead, as in `text | length`."
+            raise jinja2.TemplateSyntaxError(problem, call.lineno)
+
+
+def _of_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a filter that takes a list as JSON too, and gives a list. Jinja's generator is true even if empty."""
+    place = int(hasattr(function, "jinja_pass_arg"))  # of the value, which may follow Jinja's own argument
+
+    @wraps(function)
+    def listing(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args[:place], spelled_data(args[place]), *args[place + 1 :], **kwargs)
+        return list(result) if isinstance(result, Iterator) else result
+
+    return listing
+
+
+def _not_null(value: Any) -> Any:
+    if is_null(value):
+        raise ValueError("it would write a value that is null")
+    return value
+
+
+def _without_nulls(join: Callable[..., str]) -> Callable[..., str]:
+    @wraps(join)
+    def joined(context: Any, values: Any, *args: Any, **kwargs: Any) -> str:
+        return join(context, list(map(_not_null, spelled_data(values))), *args, **kwargs)
+
+    return joined
 
 
 class _Unwritable(jinja2.StrictUndefined):
@@ -100,13 +137,21 @@ class _Unwritable(jinja2.StrictUndefined):
 
 
 class _FieldsAsItems(NodeTransformer):
-    """Rewrites `a.b` as `a["b"]` unless it is called, so that a field named `items` or `title` is no method."""
+    """Rewrites `a.b` as `a["b"]` unless it is called, so that a field named `items` or `title` is no method.
+
+    `a.get("b")` becomes that with a default, so that it is checked for a misspelling too.
+    """
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:
         method = node.node
         self.generic_visit(node)
-        if isinstance(method, nodes.Getattr):
-            node.node = method
+        if not isinstance(method, nodes.Getattr):
+            return node
+        if method.attr == "get" and len(node.args) in (1, 2):
+            item = nodes.Getitem(method.node, node.args[0], "load", lineno=node.lineno)
+            default = node.args[1:] or [nodes.Const(None, lineno=node.lineno)]
+            return nodes.Filter(item, "default", default, [], None, None, lineno=node.lineno)
+        node.node = method
         return node
 
     def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
@@ -114,30 +159,3 @@ class _FieldsAsItems(NodeTransformer):
             raise jinja2.TemplateSyntaxError(f"`{node.attr}` is outside the sandbox", node.lineno)
         node.node = self.visit(node.node)
         return nodes.Getitem(node.node, nodes.Const(node.attr), "load", lineno=node.lineno)
-
-
-_Path = tuple[str | int, ...]
-
-
-def _paths(node: nodes.Node) -> Iterator[_Path]:
-    """Yields the longest paths that a tree spells out, such as ("messages", -1, "role")."""
-    if path := _path(node):
-        yield path
-    else:
-        for child in node.iter_child_nodes():
-            yield from _paths(child)
-
-
-def _path(node: nodes.Node) -> _Path:
-    match node:
-        case nodes.Name(name=name, ctx="load"):
-            return (name,)
-        case nodes.Getitem(node=owner, arg=nodes.Const(value=str() | int() as step)) if start := _path(owner):
-            return (*start, step)
-        case nodes.Getitem(node=owner, arg=nodes.Neg(node=nodes.Const(value=int() as step))) if start := _path(owner):
-            return (*start, -step)
-    return ()
-
-
-def _is_within(path: _Path, others: set[_Path]) -> bool:
-    return any(path[:length] in others for length in range(1, len(path) + 1))

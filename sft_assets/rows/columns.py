@@ -12,6 +12,7 @@ from sft_assets.rows.dialects.fields import from_json_or_python
 from sft_assets.rows.identity import stored_json
 
 ABSENT: Any = object()  # in place of a value, where a row has no such key
+EACH = "[]"  # in a path: any of a list's entries
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,22 @@ class NamedColumn:
 
     def __str__(self) -> str:
         first, *rest = self.path
-        return str(first) + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in rest)
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in rest)
+        return str(first) + "".join(steps).replace(f".{EACH}", EACH)
 
     def value_in(self, row: dict[str, Any]) -> Any:
-        value = column_of(row, str(self.path[0]))
-        for step in self.path[1:]:
-            value = child_of(value, step)
+        return _value_at(column_of(row, str(self.path[0])), self.path[1:])
+
+
+def _value_at(value: Any, steps: tuple[str | int, ...]) -> Any:
+    """Returns what some steps lead to, or `ABSENT`. Of `EACH` entry it takes the first in which they lead anywhere."""
+    if not steps:
         return value
+    if steps[0] != EACH:
+        return _value_at(child_of(value, steps[0]), steps[1:])
+    entries = spelled_data(value)
+    found = (_value_at(entry, steps[1:]) for entry in (entries if isinstance(entries, list) else ()))
+    return next((own for own in found if own is not ABSENT), ABSENT)
 
 
 def as_columns(row: Any) -> dict[str, Any]:

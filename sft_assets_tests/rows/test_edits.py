@@ -256,6 +256,11 @@ def test_a_rule_that_matches_nothing_or_everything_warns(space, rows, keys, warn
     assert space.build().warnings[0] == warning
 
 
+def test_a_dataset_that_a_rule_leaves_empty_names_the_rule(space):
+    space.source("s", [TEA], drop_matching={"user": "Milk|"})
+    assert "Rejected: 1 filtered.\ns: `drop_matching.user` left out every row" in error_of(space)
+
+
 def test_filtered_rows_do_not_dilute_the_rejected_and_an_ignored_reason_does_not_count(space):
     rows = [TEA | {"keep": False}] * 98 + [TEA | {"keep": True}, TEA | {"keep": True, "image": "a.png"}]
     space.source("s", rows, where="keep")

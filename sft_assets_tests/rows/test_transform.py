@@ -109,6 +109,16 @@ def test_one_that_remembers_rows_is_warned_of_and_loses_none_to_being_tried(spac
     assert (space.build(eos=False).texts(), space.warnings) == (["a", "b"], [("unsteady_transform",)])
 
 
+def test_what_lies_beside_its_file_is_explained_or_warned_of(space, monkeypatch):
+    space.write("beside_hooks.py", "WORD = 'a'")
+    hook(space, "def clean(row):\n    return {'text': open('beside_hooks.py').read()}", [{"x": 1}])
+    assert "Begin it with `Path(__file__).parent`." in error_of(space)
+    hook(space, "import json\nfrom beside_hooks import WORD\ndef clean(row):\n    return {'text': WORD}", [{"x": 1}])
+    assert "The workers are sent this file alone." in error_of(space)
+    monkeypatch.syspath_prepend(space.folder)  # as `python -m sft_assets` does there
+    assert space.build().warnings == [("transform_import", "beside_hooks")]
+
+
 FAILS_LATE = """
 import pandas as pd
 

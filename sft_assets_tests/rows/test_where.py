@@ -72,6 +72,17 @@ def as_arrow(rows):
         ("meta.items is defined and meta.items < 2", "two"),
         ("text.startswith('t') and text | length > 3", "three"),
         ("meta.tags[0].upper() == 'A'", "one"),
+        ("score | default(5) > 4", "one three"),
+        ("score is defined", "one two"),
+        ("score is not None", "one two"),
+        ("score == none", "three"),
+        ("score is gt 5", "one"),
+        ("score is in [4]", "two"),
+        ("meta.get('items', 9) > 2", "one three"),
+        ("meta.get('items') > 2", "one"),
+        ("meta.tags | select('eq', 'a')", "one"),
+        ("meta.tags | reject('eq', 'a') | length == 1", "one two"),
+        ("not meta.tags | map('upper')", "three"),
     ],
 )
 def test_where_gives_one_answer_for_values_and_for_a_csvs_text(where, kept, form):
@@ -113,6 +124,9 @@ def test_where_reads_other_columns_than_the_text_from_any_file(space, file, writ
         ({"where": "scroe is defined and scroe > 1"}, "`scroe`"),
         ({"where": "text.startwith('a')"}, "a str has no method `startwith`"),
         ({"prompt_template": "{{ text }}", "completion": "txet"}, "`completion` names. Did you mean `text`?"),
+        ({"where": "meta.get('itmes') != 1"}, "`meta.itmes`, which `where` names. Did you mean `items`?"),
+        ({"where": "score != null"}, "Jinja's word for that is `none`."),
+        ({"prompt_template": "Solve: {text}", "completion": "text"}, "For a column, write `{{ text }}`."),
         ({"where": "task == 'MR'"}, "Did you mean `task_name`?"),
         ({"where": "task_name == MR"}, "the column `MR`"),
         ({"text_template": "{{ txt }}"}, "`txt`, which `text_template` names. Did you mean `text`?"),
@@ -139,8 +153,9 @@ def test_a_misspelt_column_is_an_error_that_names_it(space, keys, words):
         ("[1, 2] | random", "random"),
         ("text.__class__.__mro__", "outside the sandbox"),
         ("(" * 5000 + "ok" + ")" * 5000, "nested too deeply"),
+        ("len(text) > 3", "there is no function `len`"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_expression_is_refused(where, words):
     with pytest.raises(UserError, match=words):
@@ -171,6 +186,15 @@ def test_a_column_beyond_the_search_is_an_error_whose_hint_works(space, monkeypa
     assert (space.build(eos=False).texts(), space.warnings) == (["late"], [])
 
 
+@pytest.mark.parametrize(("file", "write"), [("s.jsonl", lines), ("s.csv", as_csv)])
+def test_a_field_of_a_lists_entries_picks_rows_and_is_checked(space, file, write):
+    rows = [chat(U("Tea?"), A("Yes.")), chat(U("Milk?"), A("No.") | {"name": "Bot"})]
+    space.source("s", write(rows), file, where="not messages | selectattr('name')")
+    assert (space.build().rows(), space.warnings) == ([("s", 1)], [])
+    space.recipe["sources"]["s"]["where"] = "'No.' not in messages | selectattr('role') | map(attribute='contnet')"
+    assert "the column `messages[].contnet`, which `where` names. Did you mean `content`?" in error_of(space)
+
+
 def test_a_name_that_only_running_can_check_warns(space):
     space.source("s", [chat(U("Tea?"), A("Yes."))], where="(messages | last).contnet != 'Yes.'")
     assert ("no_value", "contnet") in space.build().warnings
@@ -199,6 +223,15 @@ def test_a_template_writes_no_missing_value_and_no_column_twice():
     row = {"system": "Judge.", "meta": {"q": "Tea?"}, "label": False}
     assert turns(row, **keys) == [("user", "Judge. Tea?"), ("assistant", "False")]
     assert ruled(row | {"meta": {"q": None}}, **keys) == "template_error"
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["{{ meta.get('hint') }}", "{{ options | join('') }}", "{% for own in options %}{{ own }}{% endfor %}"],
+)
+def test_a_template_writes_no_null_from_inside_a_column(template):
+    assert ruled({"meta": {"hint": "ab"}, "options": ["a", "b"]}, "text", text_template=template) == ["ab"]
+    assert ruled({"meta": {}, "options": ["a", None]}, "text", text_template=template) == "template_error"
 
 
 def test_a_template_that_fails_as_it_is_compiled_is_refused():

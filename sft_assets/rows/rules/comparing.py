@@ -31,6 +31,11 @@ def compare(left: Any, how: str, right: Any) -> bool:
         raise TypeError(f"can't tell which is larger, {left!r:.40} or {right!r:.40}") from None
 
 
+def is_missing(value: Any) -> bool:
+    """Tells whether a value is null. An empty text is, since a CSV file has no other way to say so."""
+    return isinstance(value, jinja2.Undefined | None) or value == ""
+
+
 def is_true(value: Any) -> bool:
     return bool(_spelled(value) if isinstance(value, str) else value)
 

@@ -1,10 +1,12 @@
 """`transform`: the user's own function from a stored row to any number of rows."""
 
+import ast
 import hashlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +28,10 @@ class Transform(Rule):
         module = (_run_module if trial else _run_module_once)(self._path, self._code)
         self._function = _find_function(module, self._path, self._name)
 
+    @property
+    def neighbours(self) -> list[str]:
+        return _neighbours(self._path, self._code)
+
     def apply(self, value: dict[str, Any]) -> Outcome:
         given = _plain_copy(value)  # the function may change it, and a unit may be read twice
         try:
@@ -41,6 +47,18 @@ class Transform(Rule):
         if not rows:
             return Outcome(rows, left_out=f"`transform` returned {'None' if result is None else 'no rows'}")
         return Outcome(rows, edits=() if rows == [value] else self.names)
+
+
+def _neighbours(path: str, code: bytes) -> list[str]:
+    """Returns the modules that the user's file imports, and that lie beside it."""
+    imported: set[str] = set()
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            imported.update(alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imported.add(node.module.partition(".")[0])
+    folder = Path(path).parent
+    return sorted(name for name in imported if (folder / f"{name}.py").exists() or any(folder.glob(f"{name}/*.py")))
 
 
 def _run_module(path: str, code: bytes) -> ModuleType:
@@ -76,7 +94,15 @@ def _describe(error: BaseException, path: str, code: bytes) -> str:
     if not numbers:
         return f"{what} ({path})"
     line = b"".join(code.splitlines()[numbers[-1] - 1 : numbers[-1]]).decode(errors="replace").strip()
-    return f"{what}\n  at {path}, line {numbers[-1]}: {line:.200}"
+    return f"{what}\n  at {path}, line {numbers[-1]}: {line:.200}{_advice(error, path, code)}"
+
+
+def _advice(error: BaseException, path: str, code: bytes) -> str:
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] in ("", *_neighbours(path, code)):
+        return "\n  The workers are sent this file alone. Move that code into it, or install it as a package."
+    if isinstance(error, FileNotFoundError) and Path(path).parent.joinpath(str(error.filename)).exists():
+        return "\n  A path is relative to where the build was started. Begin it with `Path(__file__).parent`."
+    return ""
 
 
 def _plain_copy(value: Any) -> Any:

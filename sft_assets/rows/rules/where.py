@@ -14,9 +14,9 @@ from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Note
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import SYNTAX_ERRORS, ColumnCode, ColumnSandbox, syntax_error
-from sft_assets.rows.columns import is_null
+from sft_assets.rows.columns import EACH, is_null
 from sft_assets.rows.rules.base import Outcome, Rule
-from sft_assets.rows.rules.comparing import as_number, compare, is_true, unless_false
+from sft_assets.rows.rules.comparing import as_number, compare, is_missing, is_true, unless_false
 
 NO_VALUE = Note(
     "no_value",
@@ -25,6 +25,16 @@ NO_VALUE = Note(
     "If that is as it should be, set `ignore_fields: [{subject}]`.",
 )
 _MOST_VALUES_SHOWN = 4
+# By operator, the tests that compare as it does: `score is gt 3`, or `selectattr("score", ">", 3)`.
+_COMPARING_TESTS = {
+    "eq": ("eq", "==", "equalto"),
+    "ne": ("ne", "!="),
+    "gt": ("gt", ">", "greaterthan"),
+    "gteq": ("ge", ">="),
+    "lt": ("lt", "<", "lessthan"),
+    "lteq": ("le", "<="),
+    "in": ("in",),
+}
 _missed: ContextVar[list[str]] = ContextVar("missed")  # the names that the row in hand has no value for
 
 
@@ -32,10 +42,7 @@ class Where(Rule):
     names = ("where",)
 
     def __init__(self, spec: SourceSpec) -> None:
-        sandbox = ColumnSandbox("where", _Null)
-        sandbox.globals = {"range": sandbox.globals["range"]}
-        sandbox.filters |= {f"_{own.__name__}": own for own in (as_number, compare, is_true, unless_false)}
-        sandbox.filters |= {name: _passing_null(sandbox.filters[name]) for name in ("abs", "float", "int", "round")}
+        sandbox = _sandbox()
         try:
             test = _filtered("_is_true", _ByValue().visit(_parse(str(spec.where), sandbox)))
             tree = nodes.Template([nodes.Output([test])])
@@ -55,9 +62,29 @@ class Where(Rule):
         return Outcome(value, left_out="" if is_kept else self._why(value), notes=notes)
 
     def _why(self, row: dict[str, Any]) -> str:
-        values = [(column, column.value_in(row)) for column in self.columns[:_MOST_VALUES_SHOWN]]
-        shown = ", ".join(f"{column} is {_short(value)}" for column, value in values)
+        columns = [column for column in self.columns if EACH not in column.path][:_MOST_VALUES_SHOWN]
+        shown = ", ".join(f"{column} is {_short(column.value_in(row))}" for column in columns)
         return f"`where` is false: {shown}" if shown else "`where` is false"
+
+
+def _sandbox() -> ColumnSandbox:
+    sandbox = ColumnSandbox("where", _Null)
+    sandbox.globals = {"range": sandbox.globals["range"]}
+    sandbox.filters |= {f"_{own.__name__}": own for own in (as_number, compare, is_true, unless_false)}
+    sandbox.filters |= {name: _passing_null(sandbox.filters[name]) for name in ("abs", "float", "int", "round")}
+    sandbox.filters |= dict.fromkeys(("default", "d"), _default)
+    sandbox.tests |= {name: _comparison(how) for how, names in _COMPARING_TESTS.items() for name in names}
+    sandbox.tests |= dict.fromkeys(("none", "None", "undefined"), is_missing)
+    sandbox.tests["defined"] = lambda value: not is_missing(value)
+    return sandbox
+
+
+def _comparison(how: str) -> Callable[[Any, Any], bool]:
+    return lambda left, right: compare(left, how, right)
+
+
+def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+    return default_value if is_missing(value) or (boolean and not is_true(value)) else value
 
 
 def _short(value: Any) -> str:
@@ -102,10 +129,7 @@ class _ByValue(NodeTransformer):
         if isinstance(node, nodes.Compare):
             lefts = [node.expr, *(operand.expr for operand in node.ops)]
             pairs = zip(lefts, node.ops, strict=False)
-            tests: list[nodes.Expr] = [
-                _filtered("_compare", left, nodes.Const(own.op), own.expr) for left, own in pairs
-            ]
-            return reduce(nodes.And, tests)
+            return reduce(nodes.And, [_compared(left, own.op, own.expr) for left, own in pairs])
         if isinstance(node, nodes.And | nodes.Or):
             node.left, node.right = _as_operand(node.left), _as_operand(node.right)
         elif isinstance(node, nodes.Not):
@@ -115,6 +139,12 @@ class _ByValue(NodeTransformer):
         elif isinstance(node, nodes.BinExpr):
             node.left, node.right = _filtered("_as_number", node.left), _filtered("_as_number", node.right)
         return node
+
+
+def _compared(left: nodes.Expr, how: str, right: nodes.Expr) -> nodes.Expr:
+    if how in ("eq", "ne") and isinstance(right, nodes.Const) and right.value is None:
+        return nodes.Test(left, "none" if how == "eq" else "defined", [], [], None, None)
+    return _filtered("_compare", left, nodes.Const(how), right)
 
 
 def _as_operand(node: nodes.Expr) -> nodes.Expr:
