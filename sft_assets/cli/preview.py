@@ -10,12 +10,14 @@ from sft_assets.core.notes import RuleCount, rule_counts, unused_columns, warnin
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.inputs import idle_dataset_keys, resolve_rules
 from sft_assets.pipeline.location import store_for
+from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.partitions import match_keys
 from sft_assets.recipe.selection import Target, select_all
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
 from sft_assets.store.distrust import distrusts, engines_of
+from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.tokenizer.loading import load_tokenizer
 from sft_assets.tokenizer.text_encoder import TextEncoder
@@ -26,6 +28,7 @@ from sft_assets.views.estimate import DatasetEstimate, SourceEstimate, estimate_
 from sft_assets.views.rule_examples import RuleExample, rule_examples
 
 _MOST_SEGMENTS = 24
+_ITEM_CHARACTERS = 300
 
 
 def show_preview(path: Path, sources: list[str], examples: int) -> None:
@@ -50,10 +53,15 @@ def show_preview(path: Path, sources: list[str], examples: int) -> None:
             _show_source(key, estimates[key], ruled)
         except UserError as error:
             problems.append(str(error))
-    for name, target in selection.targets.items():
+    for name, benchmark in () if sources else selection.benchmarks.items():
+        try:
+            _show_benchmark(name, benchmark, store)
+        except UserError as error:
+            problems.append(str(error))
+    for target in selection.targets.values():
         try:
             if estimates.keys() >= target.partitions.keys():
-                _show_dataset(name, estimate_dataset(target, info, estimates))
+                _show_dataset(target, estimate_dataset(target, info, estimates))
                 _show_idle_keys(target, info, estimates)
         except UserError as error:
             problems.append(str(error))
@@ -114,9 +122,22 @@ def _show_idle_keys(target: Target, tokenizer: TokenizerInfo, estimates: dict[st
         say(warning.message, "yellow")
 
 
-def _show_dataset(name: str, dataset: DatasetEstimate) -> None:
-    say(f"\ndataset {name}", "bold")
-    say(f"about {abbreviate(round(dataset.examples))} examples and {abbreviate(dataset.tokens)} tokens")
+def _show_benchmark(name: str, spec: BenchmarkSpec, store: Store) -> None:
+    from sft_assets.stages.benchmarks import items_of, pin_benchmark  # a recipe without benchmarks imports no detector
+
+    benchmark = pin_benchmark(name, spec, store, read=False)
+    first = items_of(benchmark)[0]
+    say(f"\nbenchmark {name}", "bold")
+    say(f"{benchmark.items:,} item{'s' * (benchmark.items > 1)}; the first is in {first.file}, row {first.row}:")
+    say("  " + first.text.strip()[:_ITEM_CHARACTERS].replace("\n", "↵") + "…" * (len(first.text) > _ITEM_CHARACTERS))
+    for warning in benchmark.warnings:
+        say(warning.message, "yellow")
+
+
+def _show_dataset(target: Target, dataset: DatasetEstimate) -> None:
+    say(f"\ndataset {target.name}", "bold")
+    size = f"about {abbreviate(round(dataset.examples))} examples and {abbreviate(dataset.tokens)} tokens"
+    say(size + ", before curating" * target.is_curated)
     say("on disk, about: " + ", ".join(f"{format} {console.size(size)}" for format, size in dataset.sizes.items()))
     if dataset.max_length:
         say(

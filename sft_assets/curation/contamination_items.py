@@ -1,24 +1,20 @@
 """A benchmark's files to its items: the texts that a dataset must not hold."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import msgspec
 
-from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection, suggest
+from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
 from sft_assets.core.notes import Finding, Note, merge_findings
 from sft_assets.curation.contamination_index import MIN_WORDS, Item
+from sft_assets.curation.item_column import item_column, items_in
 from sft_assets.curation.words import words_of
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows import dialects
 from sft_assets.rows.dialects.fields import lower_keys
-from sft_assets.rows.documents import DocumentReader
 from sft_assets.sources.files import DataFile
-from sft_assets.sources.readers import read_units
+from sft_assets.sources.readers import format_of, read_units
 from sft_assets.sources.units import Blank, naming_file_in_errors
-
-_USUAL_COLUMNS = ("text", "content")
 
 NO_WORDS = Note(
     "empty_item",
@@ -53,17 +49,13 @@ def read_items(benchmark: str, files: list[DataFile], spec: SourceSpec) -> Items
 
 def _texts(file: DataFile, spec: SourceSpec, findings: list[Finding]) -> Iterator[tuple[int, str]]:
     """Yields each item of a file with its row's number, and adds what the reader noticed to `findings`."""
-    rows = list(_rows(file, spec, findings))
-    column = _column(file, [row for _, row in rows], spec)
-    documents = DocumentReader(spec, column)
-    options = spec.chat_options
-    for number, row in rows:
+    numbered = list(_rows(file, spec, findings))
+    rows = [row for _, row in numbered]
+    _require_documents_key(file, rows, spec)
+    column = item_column(file, rows, spec)
+    for number, row in numbered:
         try:
-            if _is_conversation(row, column):
-                turns = dialects.to_conversation(row, options).messages
-                texts = [turn.content for turn in turns if turn.role == "user"] or [""]
-            else:
-                texts = documents.read(row)
+            texts = items_in(row, column)
         except ROW_ERRORS as error:
             raise _unreadable(file, number, as_rejection(error)) from None
         yield from ((number, text) for text in texts)
@@ -71,7 +63,8 @@ def _texts(file: DataFile, spec: SourceSpec, findings: list[Finding]) -> Iterato
 
 def _rows(file: DataFile, spec: SourceSpec, findings: list[Finding]) -> Iterator[tuple[int, Any]]:
     number = 0
-    for unit in read_units(file, spec, spec.column):
+    is_nested = "." in (spec.column or "")
+    for unit in read_units(file, spec, None if is_nested else spec.column):
         findings += [Finding(note, 1, file.name) for note in unit.notes]
         with naming_file_in_errors(file):
             rows = list(unit.rows())
@@ -84,29 +77,11 @@ def _rows(file: DataFile, spec: SourceSpec, findings: list[Finding]) -> Iterator
     file.require_unchanged()
 
 
-def _column(file: DataFile, rows: list[Any], spec: SourceSpec) -> str | None:
-    """Returns the column that holds the items, or None if the rows are strings or conversations as a whole."""
-    objects = [row for row in rows if isinstance(row, dict)]
-    columns = list(dict.fromkeys(chain.from_iterable(objects)))
-    if not objects:
-        return None
-    if spec.column:
-        if spec.column.lower() not in columns:
-            hint = suggest(spec.column, columns)
-            raise UserError(f"{file} has no column `{spec.column}`, which `column` names. {hint}")
-        return spec.column.lower()
-    if dialects.detect_dialect(objects[0], spec.chat_options):
-        return None
-    usual = [column for column in columns if column in _USUAL_COLUMNS or len(columns) == 1]
-    if not usual:
-        raise UserError(f"{file}: set `column` to the one that holds the items, of {', '.join(columns[:20])}.")
-    return usual[0]
-
-
-def _is_conversation(row: Any, column: str | None) -> bool:
-    value = row.get(column) if column and isinstance(row, dict) else row
-    is_messages = isinstance(value, list) and any(isinstance(entry, dict) for entry in value)
-    return is_messages or (column is None and isinstance(row, dict))
+def _require_documents_key(file: DataFile, rows: list[Any], spec: SourceSpec) -> None:
+    """Raises `UserError` for a text file that may hold many items. Read as one, none of them would be found."""
+    is_said = "documents" in spec.model_fields_set or (file.card and file.card.documents)
+    if format_of(file, spec) == "text" and not is_said and any("\n" in row["text"].strip() for row in rows):
+        raise UserError(f"{file} has several lines. Set `documents` to what is one item: line, paragraph or file.")
 
 
 def _unreadable(file: DataFile, number: int, rejection: RowRejected) -> UserError:

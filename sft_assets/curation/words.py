@@ -75,16 +75,6 @@ def rolling_hashes(words: np.ndarray, n: int) -> np.ndarray:
     return hashes
 
 
-def ngrams_of(words: Ragged, n: int) -> Ragged:
-    """Returns the hashes of each text's runs of n words. A text of fewer words has none."""
-    hashes = rolling_hashes(words.values, n)
-    counts = np.maximum(words.lengths - n + 1, 0)
-    tails = words.lengths - counts
-    within = np.ones(len(words.values), bool)
-    within[np.repeat(words.offsets[:-1] + counts, tails) + positions_in(tails)] = False
-    return Ragged(hashes[within[: len(hashes)]], offsets_of(counts))
-
-
 def span_hashes(words: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Returns a hash of each `words[start : start + length]`, at a cost that doesn't grow with the spans' lengths."""
     powers, inverses = _powers(len(words) + 1)

@@ -52,7 +52,9 @@ def _shape_after_rules(ahead: LookAhead, stored: FirstRows) -> Shape:
     try:
         return _shape_of(stored)
     except UserError:
-        raise UserError(f"`transform` left out all {ahead.read:,} rows that it was tried on.") from None
+        raise UserError(
+            f"`transform` left out all {ahead.read:,} rows that it was tried on. Does it return the row?"
+        ) from None
 
 
 def _is_answered(note: Note, ahead: LookAhead) -> bool:
@@ -111,12 +113,17 @@ def _require_named_columns(first: FirstRows) -> None:
             raise UserError(f"{first.file} has no column `{name}`, which `{key}` names. {suggest(name, first.columns)}")
 
 
+def field_hint(file: DataFile, spec: SourceSpec, only_row: dict[str, Any]) -> str | None:
+    """Returns the advice for a JSON file that is one object, if a list in it may be the rows."""
+    if spec.field or spec.format == "jsonl" or suffix_of(file.name) != ".json":
+        return None
+    key = next((key for key, value in only_row.items() if isinstance(value, list) and value), None)
+    return key and f"{file} is one JSON object. If its rows are under `{key}`, set `field: {key}`."
+
+
 def _why_no_shape(first: FirstRows) -> str:
-    is_json_lines = first.spec.format == "jsonl" or suffix_of(first.file.name) != ".json"
-    if len(first.rows) == 1 and first.objects and not (is_json_lines or first.spec.field):
-        for key, value in first.rows[0].items():
-            if isinstance(value, list) and value:
-                return f"{first.file} is one JSON object. If its rows are under `{key}`, set `field: {key}`."
+    if len(first.rows) == 1 and first.objects and (hint := field_hint(first.file, first.spec, first.rows[0])):
+        return hint
     problem = (
         f"{first.file}: can't tell what to train on among the columns {', '.join(first.columns[:20]) or '(none)'}."
     )

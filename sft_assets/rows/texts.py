@@ -1,5 +1,6 @@
 """A row's texts as people wrote them: by role, and without the tags that some dialects put round them."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -16,6 +17,7 @@ RoleText = tuple[TextRole, str]
 _TOOL_LISTS = ("tools", "xml_tools", "python_tools")  # among a row's template arguments
 _as_json = msgspec.json.Encoder(enc_hook=str).encode
 _RESULT_TAG = re.compile(r"</?tool_response>")
+_JSON_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|[\\"/bfnrt]))+')
 
 
 def conversation_texts(conversation: Conversation) -> list[RoleText]:
@@ -29,7 +31,7 @@ def conversation_texts(conversation: Conversation) -> list[RoleText]:
             texts += _message_texts(message)
         else:  # nearly every message
             texts.append((message.role, message.content))
-    return [(role, text) for role, text in texts if text]
+    return [(role, _unescaped(text) if _is_escaped(role, text) else text) for role, text in texts if text]
 
 
 def split_reasoning(content: str) -> tuple[str, str, str, str]:
@@ -56,6 +58,17 @@ def split_tagged(text: str, tag: str) -> tuple[str, list[str]]:
         if opening and body.strip():
             inside.append(body.strip())
     return ("".join([*outside, last]).strip() if closed else text), inside
+
+
+def _is_escaped(role: TextRole, text: str) -> bool:
+    is_json = role == "tool_call" or (role == "tool" and text.startswith(("{", "[", '"')))
+    return is_json and "\\" in text
+
+
+def _unescaped(code: str) -> str:
+    r"""Returns JSON with characters in place of its escapes, since `\n` joins two words and `\u4e2d` hides one."""
+    text = _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), code)
+    return text.encode(errors="replace").decode()  # half a surrogate pair can't be shown
 
 
 def _argument_texts(conversation: Conversation) -> Iterator[RoleText]:

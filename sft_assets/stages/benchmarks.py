@@ -100,10 +100,10 @@ def detector_for(benchmarks: Sequence[PinnedBenchmark]) -> Detector:
 
 @lru_cache(maxsize=2)
 def _detector(benchmarks: tuple[PinnedBenchmark, ...]) -> Detector:
-    return Detector([_items(benchmark) for benchmark in benchmarks])
+    return Detector([items_of(benchmark) for benchmark in benchmarks])
 
 
-def _items(benchmark: PinnedBenchmark) -> list[Item]:
+def items_of(benchmark: PinnedBenchmark) -> list[Item]:
     with _naming_in_errors(benchmark.name):
         return read_items(benchmark.name, benchmark.listing.files, benchmark.spec.as_source).items
 

@@ -32,7 +32,7 @@ class Comparison:
     title: str
     match_label: str
     threshold: str  # as the recipe would have it, or empty if the manifest doesn't say
-    count: int  # of rows left out
+    count: int  # of stored rows left out, so not of those that `transform` made of a row that stays
     pairs: list[Pair]  # from the lowest score, which is the nearest to the threshold
 
 

@@ -9,13 +9,14 @@ from pydantic import ValidationError
 from sft_assets.core.errors import UserError
 from sft_assets.curation.words import words_of
 from sft_assets.recipe.benchmark import BenchmarkSpec
-from sft_assets.stages.benchmarks import detector_for, pin_benchmark, save_benchmark
+from sft_assets.stages.benchmarks import detector_for, items_of, pin_benchmark, save_benchmark
 from sft_assets_tests.sources.test_hub import hub  # noqa: F401
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.workspace import lines, parquet
 
 FIRST = "How many legs have three cats and two hens between them?"
 SECOND = "A kettle holds nine cups, and four are poured. How many are left?"
+LATER = "Now say all of that again, as a pirate would to the youngest of his crew, and in rhyme if you can."
 ROWS = [{"Question": FIRST, "answer": "16"}, {"Question": SECOND, "answer": "5"}]
 
 
@@ -40,8 +41,15 @@ def matches(benchmark, *texts):
         ("b.jsonl", [{"id": 1, "text": FIRST}, {"id": 2, "text": SECOND.split(", ")}], {}),
         ("b.jsonl", [chat(U(FIRST), A("16")), chat(U(FIRST), A("16"), U(SECOND))], {}),
         ("b.jsonl", [{"turns": [U(FIRST)]}, {"turns": [U(SECOND)]}], {"column": "turns"}),
+        ("b.jsonl", [{"turns": [FIRST, LATER]}, {"turns": [SECOND, LATER, "Why?"]}], {"column": "turns"}),
+        ("b.jsonl", [{"q": {"stem": text, "choices": []}} for text in (FIRST, SECOND)], {"column": "q.stem"}),
+        ("b.parquet", parquet([{"q": [{"text": text}]} for text in (FIRST, SECOND)]), {"column": "q.text"}),
+        ("b.jsonl", [{"q": [[U(text)]]} for text in (FIRST, SECOND)], {"column": "q"}),
+        ("b.jsonl", [{"prompt": [U(text)], "answer": "7"} for text in (FIRST, SECOND)], {"column": "prompt"}),
+        ("b.jsonl", [chat(U("Hi"), A("?"), U(FIRST), A("?"), U("16"), A("?")), chat(U(SECOND), A("5"))], {}),
+        ("b.tsv", f"Q. text\tn\n{json.dumps([U(FIRST)])}\t1\n{SECOND}\t2\n", {"column": "q_text"}),
     ],
-    ids=["gzip", "parquet", "field", "csv", "lines", "strings", "text", "chat", "messages"],
+    ids=range(16),
 )
 def test_a_benchmark_is_read_like_a_source(space, file, content, keys):
     benchmark = pinned(space, content, file, **keys)
@@ -62,12 +70,35 @@ def test_rows_keep_their_numbers_across_blank_lines_and_units(space, small_units
         (ROWS, {}, "set `column` to the one that holds the items, of question, answer"),
         (lines(ROWS) + '{"Question": "cut', {"column": "question"}, "b.jsonl, row 3, can't be read"),
         ([*ROWS, {"answer": "7"}], {"column": "question"}, "row 3, can't be read.* no `question` among answer"),
-        ([{"text": {"stem": FIRST}}], {}, "row 1, can't be read.* `text` should be text"),
+        ([{"text": {"stem": FIRST}}], {}, "row 1, can't be read.* `text` is an object.* `column: text.stem`"),
+        ([{"text": {"stem": FIRST}}], {"column": "text.stme"}, "row 1, can't be read.* no `text.stme`"),
+        ([{"text": {"0": FIRST, "1": SECOND}}], {}, "row 1, can't be read.* `text` should be text[^`]*$"),
+        ([{"turns": [{"content": FIRST}]}], {}, "message 1 has no role. To take .* `column: turns.content`"),
     ],
 )
 def test_a_bad_benchmark_is_an_error_that_names_it(space, content, keys, message):
     with pytest.raises(UserError, match=f"^benchmarks.quiz: .*{message}"):
         pinned(space, content, **keys)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "keys", "message"),
+    [
+        ("b.txt", f"{FIRST}\n{SECOND}\n", {}, "has several lines. Set `documents`"),
+        ("b.csv", f'"{SECOND}"\n{FIRST}\n', {}, "its first line is read as the header, but looks like an item"),
+        ("b.json", json.dumps({"id": [1, 2], "q": [FIRST, "Why?"]}), {"column": "q"}, "set `field: q`"),
+        ("b.json", json.dumps({"canary": "", "examples": ROWS}), {"column": "question"}, "set `field: examples`"),
+    ],
+    ids=["lines", "no header", "columns", "field"],
+)
+def test_a_file_whose_items_would_be_missed_is_refused(space, file, content, keys, message):
+    with pytest.raises(UserError, match=message):
+        pinned(space, content, file, **keys)
+
+
+def test_a_text_that_looks_like_a_list_is_one_item(space):
+    texts = ["[[1, 2], [3, 4]]", '[{"a": 1}]', "[true]"]
+    assert [item.text for item in items_of(pinned(space, [{"text": text} for text in texts]))] == texts
 
 
 def test_a_misspelt_column_of_parquet_is_named(space):

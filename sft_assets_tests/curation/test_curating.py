@@ -1,6 +1,7 @@
 """`dedup: near` and `decontaminate` in a build."""
 
 import gzip
+import json
 import os
 import random
 import shutil
@@ -12,12 +13,13 @@ import pytest
 
 from sft_assets import build_definitions
 from sft_assets.cli.build import run_build
+from sft_assets.cli.preview import show_preview
 from sft_assets.core.errors import UserError
 from sft_assets.defs.runs import JOB, range_tags
 from sft_assets.pipeline.clean import clean
 from sft_assets.pipeline.pending import DatasetWork
 from sft_assets.recipe.load import load_recipe
-from sft_assets_tests.support.chats import A, S, U, chat, tool
+from sft_assets_tests.support.chats import A, S, T, U, call, chat, tool
 from sft_assets_tests.support.workspace import contents, lines, parquet
 
 EVERY_STEP = ["curated", "mix", "megatron", "published"]
@@ -149,6 +151,27 @@ def test_one_of_the_rows_that_a_transform_makes_is_dropped_alone(space):
     assert space.texts() == ["one", "two", "three", "four"]
     assert drops(space) == [("a", 3, "near_duplicate", "a:a.jsonl:1", 1.0)]
     assert ("answers_left_out",) in space.warnings
+    assert "· 3 shown" in (space.published / "report.html").read_text()
+
+
+def test_an_item_is_found_behind_the_escapes_of_a_call_or_a_result(space):
+    lines_of_words, poem = prose(1).replace(" ", "\n"), "床前明月光，疑是地上霜。举头望明月，低头思故乡。"
+    in_call = chat(U("Ask."), A(None, tool_calls=[call("ask", json.dumps({"q": lines_of_words}))]))
+    in_result = chat(U("Find."), A(None, tool_calls=[call("find", "{}")]), T(json.dumps([poem, "\ud800"])), A("Here."))
+    space.source("a", [in_call, in_result, chat(U("Tea?"), A("Yes."))])
+    benchmark(space, "quiz", prose(1), poem)
+    assert drops(space.build(decontaminate="quiz")) == [
+        ("a", 1, "contaminated", "quiz:quiz.jsonl:1", 1.0),
+        ("a", 2, "contaminated", "quiz:quiz.jsonl:2", 1.0),
+    ]
+
+
+def test_preview_shows_what_a_benchmark_holds_and_stores_nothing(curated, capsys):
+    show_preview(curated.save(), [], 0)
+    shown = capsys.readouterr().out
+    assert f"benchmark quiz\n2 items; the first is in quiz.jsonl, row 1:\n  {prose(0, 3)}" in shown
+    assert "tokens, before curating" in shown
+    assert not curated.root.exists()
 
 
 def test_a_transform_that_gives_other_rows_the_second_time_is_an_error(space):

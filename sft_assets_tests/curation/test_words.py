@@ -1,10 +1,9 @@
 import random
 import re
 
-import numpy as np
 import pytest
 
-from sft_assets.curation.words import ngrams_of, word_spans, words_of
+from sft_assets.curation.words import word_spans, words_of
 
 
 def hashes(text):
@@ -61,11 +60,3 @@ def test_a_texts_words_do_not_depend_on_its_batch():
     whole = " ".join(texts)
     assert word_spans(whole).tolist() == [list(word.span()) for word in re.finditer(r"\S+", whole)]
     assert words_of(["some words", "y" * 100_000])[1].tolist() == hashes("y" * 100_000)
-
-
-def test_ngrams_stay_inside_their_texts():
-    ngrams = ngrams_of(words_of(["a b c d", "", "a b", "z b c d", "d c b", "c"]), 3)
-    assert ngrams.lengths.tolist() == [2, 0, 0, 2, 1, 0]
-    assert ngrams[0][1] == ngrams[3][1]
-    assert len(np.unique(ngrams.values)) == 4
-    assert len(ngrams_of(words_of([]), 3)) == 0

@@ -30,7 +30,7 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     Passing `unit_bytes` says that the caller may stop early, so a Hub file is not downloaded whole.
     """
     wanted = spec.columns_to_read(column)
-    kind, spec = _format_of(file, spec), _with_card(file, spec)
+    kind, spec = format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
     unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
@@ -85,7 +85,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
 
 def stored_columns(file: DataFile, spec: SourceSpec) -> list[str] | None:
     """Returns the top-level columns in the schema of a Parquet or Arrow file, or None for another format."""
-    kind = _format_of(file, spec)
+    kind = format_of(file, spec)
     if kind == "text":
         return None
     with naming_file_in_errors(file), file.open(whole=False) as source:
@@ -95,7 +95,7 @@ def stored_columns(file: DataFile, spec: SourceSpec) -> list[str] | None:
         return columnar.open_arrow(Stream(file, source, None)).schema.names if kind == "arrow" else None
 
 
-def _format_of(file: DataFile, spec: SourceSpec) -> str | None:
+def format_of(file: DataFile, spec: SourceSpec) -> str | None:
     return spec.format or FORMAT_OF_SUFFIX.get(suffix_of(file.name))
 
 
