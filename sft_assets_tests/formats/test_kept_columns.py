@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.json_types import common_type, to_arrow, type_of
+from sft_assets.formats.parquet import Writer
 from sft_assets_tests.support.chats import A, T, U, call, chat, numbered_chats, tool
 from sft_assets_tests.support.workspace import parquet
 
@@ -85,6 +86,15 @@ def test_mistakes_in_keep_columns_are_named(text_space, keys, output, complaint)
     text_space.source("s", [{"text": "a", "source": "web"}], **keys)
     with pytest.raises(UserError, match=complaint):
         text_space.build(outputs=[output])
+
+
+def test_a_column_that_is_written_wrongly_is_not_published(text_space, monkeypatch):
+    honest = Writer._table
+    monkeypatch.setattr(Writer, "_table", lambda *arguments: honest(*arguments).set_column(3, "n", [[2, 1]]))
+    text_space.source("s", [{"text": "a", "n": 1}, {"text": "b", "n": 2}], keep_columns="n")
+    with pytest.raises(UserError, match="`n` is not as planned in train examples 0 to 1"):
+        text_space.build(outputs=["parquet"])
+    assert not text_space.published.exists()
 
 
 def test_prompts_are_laid_out_as_verl_reads_them(space, tmp_path):
