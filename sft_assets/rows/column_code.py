@@ -68,9 +68,7 @@ class ColumnTemplate:
     """One of a source's templates. A row that lacks a value which it writes is rejected."""
 
     def __init__(self, key: str, source: str) -> None:
-        sandbox = ColumnSandbox(key, _Unwritable)
-        sandbox.finalize = _not_null
-        sandbox.filters["join"] = _without_nulls(sandbox.filters["join"])
+        sandbox = _writing_sandbox(key)
         try:
             code = ColumnCode(key, sandbox.parse(source), sandbox)
         except SYNTAX_ERRORS as error:
@@ -82,7 +80,7 @@ class ColumnValue:
     """A template that makes a value. One `{{ expression }}` alone keeps its type, and any other gives text."""
 
     def __init__(self, key: str, source: str) -> None:
-        sandbox = ColumnSandbox(key, _Unwritable)
+        sandbox = _writing_sandbox(key)
         try:
             tree = sandbox.parse(source)
             match tree.body:
@@ -98,6 +96,13 @@ class ColumnValue:
     def evaluate(self, row: dict[str, Any]) -> Any:
         text = self._code.render(row)
         return msgspec.json.decode(text) if self._is_typed else text
+
+
+def _writing_sandbox(key: str) -> ColumnSandbox:
+    sandbox = ColumnSandbox(key, _Unwritable)
+    sandbox.finalize = _not_null
+    sandbox.filters["join"] = _without_nulls(sandbox.filters["join"])
+    return sandbox
 
 
 def _as_json(value: Any) -> str:

@@ -72,11 +72,16 @@ class _UnitLines:
         task, uses = self._task, self._task.uses.tolist()
         for entry, number, said, example in _used_examples(task, self._untokenizer):
             row, origin = self._untokenizer.to_row(example), task.row_base + number
-            doubts = self._for_parquet(row) if task.for_parquet else self._for_messages(row, said, example, origin)
+            try:
+                doubts = self._for_parquet(row) if task.for_parquet else self._for_messages(row, said, example, origin)
+                line = _to_json(row) + b"\n"
+            except ROW_ERRORS as error:  # in a field that the template doesn't write, or tokenizing would have met it
+                raise UserError(
+                    f"{task.texts.file}, row {origin}, can't be written as JSON ({error}). Mend it, or leave it out."
+                ) from None
             for doubt in doubts:
                 self.result.doubts[doubt] += uses[entry]
                 self.result.first_places.setdefault(doubt, f"{task.source}, {task.texts.file.name}, row {origin}")
-            line = _to_json(row) + b"\n"
             self.result.digest += uses[entry] * xxh3_64_intdigest(line)
             yield entry, line
 

@@ -209,6 +209,13 @@ def test_a_row_that_reads_differently_the_second_time_stops_the_build(space):
         space.build(outputs=["messages"])
 
 
+def test_a_field_that_is_no_json_is_named(space):
+    space.write("hooks.py", "def mark(row):\n    row['messages'][0]['note'] = chr(0xD800)\n    return row\n")
+    space.source("s", numbered_chats(1), transform="hooks.py:mark")
+    with pytest.raises(UserError, match=r"s\.jsonl, row 1, can't be written as JSON"):
+        space.build(outputs=["messages"])
+
+
 def test_ids_have_no_text_to_write(text_space):
     text_space.source("s", [{"input_ids": [10, 11]}])
     with pytest.raises(UserError, match="`messages` can't hold `s`, whose rows are ids"):
