@@ -27,7 +27,8 @@ class Batch:
         """Joins each example's prompt and answers. `ids` has them in the layout's order."""
         parts = Parts(layout, np.stack([own.lengths for own in ids], axis=1), labels)
         offsets = offsets_of(parts.lengths.sum(axis=1))
-        values = np.empty(offsets[-1], np.result_type(*(own.values for own in ids)))
+        types = {own.values.dtype for own in ids}  # another tool's columns may differ
+        values = np.empty(offsets[-1], types.pop() if len(types) == 1 else np.int64)
         for name, own in zip(layout.parts, ids, strict=True):
             values[parts.tokens_in(name)] = own.values
         return cls(Ragged(values, offsets), parts.tokens_in(*layout.answers).view(np.uint8), parts=parts)
