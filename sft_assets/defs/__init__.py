@@ -5,4 +5,4 @@ import warnings
 import dagster as dg
 
 # One range in one run needs `backfill_policy`, and users can do nothing about its being in beta.
-warnings.filterwarnings("ignore", "Parameter `(backfill_policy|data_version)`", dg.BetaWarning)
+warnings.filterwarnings("ignore", "Parameter `backfill_policy`", dg.BetaWarning)

@@ -50,7 +50,7 @@ def _curated_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         **captions.of_curated(target),
         **_named(target, names, "curated", {}),
     )
-    def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> dg.Output[Curated]:
+    def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> dg.MaterializeResult[Curated]:
         from sft_assets.stages.curate import curate  # a recipe that doesn't curate doesn't wait for this import
 
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
@@ -59,7 +59,7 @@ def _curated_asset(target: Target, names: Names) -> dg.AssetsDefinition:
             benchmarks = optional.get("benchmarks", PinnedBenchmarks({}, {}))
             curated = curate(target, tokens, pinned, benchmarks, store, workers)
         version = dg.DataVersion(curated.fingerprint)
-        return dg.Output(curated, metadata=metadata.of_curated(curated.record), data_version=version)
+        return dg.MaterializeResult(value=curated, metadata=metadata.of_curated(curated.record), data_version=version)
 
     return asset
 
@@ -80,7 +80,7 @@ def _mix_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         with reporting_to(context.log):
             plan = mix(target, tokens, store, workers, optional.get("curated"))
         version = dg.DataVersion(plan.record.fingerprint)
-        yield dg.Output(plan, metadata=metadata.of_plan(plan.record), data_version=version)
+        yield dg.MaterializeResult(value=plan, metadata=metadata.of_plan(plan.record), data_version=version)
         yield from metadata.check_results(context.log, _MIX_CHECKS, [leakage_verdict(target.name, plan.record)])
 
     return asset
@@ -97,7 +97,9 @@ def _output_asset(target: Target, names: Names, format: str) -> dg.AssetsDefinit
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             output = write(target, plan, format, store, workers, pins.of(target.partitions.values(), ask_hub=False))
-        yield dg.Output(output, metadata=metadata.of_output(output), data_version=dg.DataVersion(output.fingerprint))
+        yield dg.MaterializeResult(
+            value=output, metadata=metadata.of_output(output), data_version=dg.DataVersion(output.fingerprint)
+        )
         with reporting_to(context.log):
             verdicts = output_verdicts(target, output, store, workers)
         yield from metadata.check_results(context.log, _OUTPUT_CHECKS, verdicts)
@@ -114,13 +116,15 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         **captions.of_published(target),
         **_named(target, names, "published", {}),
     )
-    def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.Output[Manifest]:
+    def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.MaterializeResult[Manifest]:
         store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             written = [outputs[format] for format in target.formats]
             manifest = publish(target, written, store, workers)
         shown = metadata.of_published(manifest, store.address_of(target.name), build_folder(manifest, store.root))
-        return dg.Output(manifest, metadata=shown, data_version=dg.DataVersion(manifest.fingerprints["dataset"]))
+        return dg.MaterializeResult(
+            value=manifest, metadata=shown, data_version=dg.DataVersion(manifest.fingerprints["dataset"])
+        )
 
     return asset
 

@@ -74,14 +74,14 @@ def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg
         **captions.of_tokenizer(selection.part(name)),
         **_placed(names, name),
     )
-    def tokenizer(context: dg.AssetExecutionContext) -> dg.Output[FrozenTokenizer]:
+    def tokenizer(context: dg.AssetExecutionContext) -> dg.MaterializeResult[FrozenTokenizer]:
         store = shared(context, names).for_tokenizer(name).store
         with reporting_to(context.log):
             frozen = freeze(selection.part(name).tokenizer, store)
         for warning in frozen.info.warnings:
             context.log.warning(with_keys_of(name, warning))
         version = dg.DataVersion(frozen.info.inputs_fingerprint)
-        return dg.Output(frozen, metadata=metadata.of_tokenizer(frozen.info), data_version=version)
+        return dg.MaterializeResult(value=frozen, metadata=metadata.of_tokenizer(frozen.info), data_version=version)
 
     return tokenizer
 
@@ -148,7 +148,7 @@ def benchmarks_asset(selection: Selection, names: Names, deps: Sequence[dg.Asset
         **captions.of_benchmarks(selection),
         **_placed(names, None),
     )
-    def benchmarks(context: dg.AssetExecutionContext) -> dg.Output[PinnedBenchmarks]:
+    def benchmarks(context: dg.AssetExecutionContext) -> dg.MaterializeResult[PinnedBenchmarks]:
         with reporting_to(context.log):
             pinned = shared(context, names).pins.benchmarks(selection.benchmarks)
             # Failing here would stop the datasets that use only the others. `curated` fails for these instead.
@@ -157,7 +157,7 @@ def benchmarks_asset(selection: Selection, names: Names, deps: Sequence[dg.Asset
             if not pinned.found:
                 raise UserError("\n".join(pinned.failures.values()))
         version = dg.DataVersion(fingerprint([benchmark.fingerprint for benchmark in pinned.found.values()]))
-        return dg.Output(pinned, metadata=metadata.of_benchmarks(pinned), data_version=version)
+        return dg.MaterializeResult(value=pinned, metadata=metadata.of_benchmarks(pinned), data_version=version)
 
     return benchmarks
 
