@@ -16,7 +16,7 @@ from sft_assets.checks.verdicts import Verdict, failures
 from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
 from sft_assets.curation.curated import CuratedRecord
 from sft_assets.mixing.plan import PlanRecord
-from sft_assets.published.manifest import Manifest
+from sft_assets.published.manifest import Balance, Manifest
 from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import RawSource
@@ -150,6 +150,7 @@ def of_plan(record: PlanRecord) -> Metadata:
         "tokens": train.tokens,
         "mask_ratio": round(train.trained_tokens / train.tokens, 4),
         "validation_examples": record.splits["val"].examples if "val" in record.splits else 0,
+        **Balance.total(record.balance.values()).examples,
         "sources": _table(["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows),
     }
 

@@ -15,6 +15,7 @@ from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
 from sft_assets.views.funnel import row_funnel, token_funnel
+from sft_assets.views.parts import balance_rows, shown_parts
 from sft_assets.views.text import COLOURS, printable
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 6
 _EXAMPLES_SEARCHED = 10_000
-_SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each sample
+_SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each part of a sample
 _DROPS_A_REASON = 3
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
@@ -46,8 +47,10 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         train=train,
         colours=COLOURS,
         rejected=rejected_by_reason(manifest.sources.values()).total(),
-        padding=1 - train.tokens / (train.examples * manifest.row_length) if manifest.row_length else None,
+        padding=_padding(manifest),
         unpacked_padding=_unpacked_padding(manifest),
+        balance=balance_rows(manifest),
+        most_segments=_SEGMENTS,
         row_funnel=row_funnel(manifest),
         token_funnel=token_funnel(manifest),
         comparisons=_comparisons(manifest),
@@ -62,6 +65,14 @@ def _comparisons(manifest: Manifest) -> list["Comparison"]:
     from sft_assets.views.side_by_side import comparisons_of
 
     return list(comparisons_of(manifest))
+
+
+def _padding(manifest: Manifest) -> float | None:
+    """Returns the share of padding in rows of one length. No trainer puts a pair's parts in one row."""
+    if not manifest.row_length or manifest.layout:
+        return None
+    train = manifest.splits["train"]
+    return 1 - train.tokens / (train.examples * manifest.row_length)
 
 
 def _unpacked_padding(manifest: Manifest) -> float | None:
@@ -81,9 +92,7 @@ def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict
     for number in _sample_numbers(index):
         example = dataset[number]
         decoded = decode_segments(example, reference, _SEGMENT_CHARACTERS)
-        samples.append(
-            {"number": number, "example": example, "decoded": decoded[:_SEGMENTS], "more": len(decoded) > _SEGMENTS}
-        )
+        samples.append({"number": number, "example": example, "parts": shown_parts(example, decoded)})
     return samples
 
 

@@ -12,7 +12,7 @@ from sft_assets.cli.inspect import _as_json, run_inspect
 from sft_assets.core.errors import UserError
 from sft_assets.formats import parquet
 from sft_assets_tests.support.chats import numbered_chats
-from sft_assets_tests.views.test_report import ATTACK
+from sft_assets_tests.views.test_report import ATTACK, Page
 
 
 def pair(prompt, chosen, rejected):
@@ -162,6 +162,13 @@ def test_inspect_and_the_report_show_a_pair_as_a_pair(space, capsys):
     assert shown.index("Q?") < shown.index("\nchosen: ") < shown.index("Yes") < shown.index("\nrejected: ")
     document = json.loads(json.dumps(_as_json(0, space.open()[0], None)))
     assert tuple(document[f"{part['name']}_ids"] for part in document["parts"]) == stored(space)[0]
+
+    page = Page((space.published / "report.html").read_text())
+    assert "3training pairs" in page.text
+    assert "66.7%chosen is longer" in page.text
+    assert "padding at" not in page.text
+    assert page.text.index("Chosen ·") < page.text.index(ATTACK) < page.text.index("Rejected ·")
+    assert "script" not in page.tags
 
 
 @pytest.mark.parametrize(
