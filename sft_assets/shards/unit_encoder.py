@@ -178,7 +178,7 @@ def _hashes(ids: Ragged, numbers: pa.StructArray | None) -> np.ndarray:
         return np.fromiter(map(content_hash, ids), np.uint64, len(ids))
     seeds = np.zeros(len(ids), np.uint64)
     for column in numbers.flatten():
-        seeds = seeds << np.uint64(32) | np.from_dlpack(column.cast(pa.uint64()))
+        seeds = seeds << np.uint64(32) | np.from_dlpack(column.cast(pa.uint64())).view(np.uint64)
     return np.fromiter(map(content_hash, ids, seeds.tolist()), np.uint64, len(ids))
 
 
