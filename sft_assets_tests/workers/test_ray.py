@@ -39,7 +39,8 @@ def test_the_drivers_credentials_reach_the_workers_and_no_log(tmp_path, sealed, 
 # This one is last, since it leaves the cluster a node short.
 def test_a_cluster_that_loses_a_node_writes_the_bytes_of_a_local_build(space, small_units, sealed, cluster):
     (_, second), environment = cluster.nodes, cluster.environment
-    space.source("s", numbered_chats(3000))
+    space.write("hooks.py", "def brief(row):\n    return row | {'system': 'Be brief.'}\n")
+    space.source("s", numbered_chats(3000), transform="hooks.py:brief")
     expected = contents(space.build(outputs=["megatron", "parquet"], shuffle=True).published)
     units = len(space.shards())
     shutil.rmtree(space.root)
