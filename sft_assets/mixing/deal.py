@@ -60,6 +60,9 @@ class Amounts:
             return self.total("val")
         return self.total("whole") * self.passes.astype(np.int64) + self.total("last")
 
+    def all_pieces(self, epochs: int) -> int:
+        return int(self.pieces("train").sum()) * epochs + int(self.pieces("val").sum())
+
 
 @dataclass(frozen=True)
 class Dealt:

@@ -13,19 +13,20 @@ from sft_assets.mixing.arrange import arrange
 from sft_assets.mixing.choose import choose
 from sft_assets.mixing.chunking import Leftovers
 from sft_assets.mixing.collect import collect_candidates
-from sft_assets.mixing.deal import Amounts, apply_choice, deal
+from sft_assets.mixing.deal import USE, Amounts, apply_choice, deal
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.left_out import join_ledger
-from sft_assets.mixing.plan import PlanRecord
+from sft_assets.mixing.plan import PLACE, PlanRecord
 from sft_assets.mixing.plan_warnings import plan_warnings
 from sft_assets.mixing.save import Block, add_histograms, save_index
 from sft_assets.mixing.steps import Steps
+from sft_assets.published.example_index import ORIGIN, STARTS
 from sft_assets.published.manifest import rejected_by_reason
 from sft_assets.store.fingerprint import seal_folder
 from sft_assets.store.room import require_room
 
-# Of a piece in the plan's arrays, and about as much again in the steps' files.
-_BYTES_A_PIECE = 2 * 52
+# Of a piece: its entries in the plan and in its block, its use, and its place and key in the leakage check.
+_BYTES_A_PIECE = 2 * (PLACE.itemsize + ORIGIN.itemsize + STARTS.itemsize) + USE.itemsize + PLACE.itemsize + 8
 
 
 class NoExamples(UserError):
@@ -37,6 +38,7 @@ def make_plan(steps: Steps, inputs: MixInputs, folder: Path, fingerprint: str) -
     collect_candidates(steps)
     amounts = apply_choice(steps, choose(steps, inputs.target))
     _require_room(inputs, amounts)
+    steps.expect(amounts.all_pieces(inputs.target.spec.epochs))
     blocks, leftovers = arrange(steps, deal(steps, amounts))
     return finish_plan(steps, inputs, blocks, leftovers, folder, fingerprint)
 
@@ -48,9 +50,11 @@ def finish_plan(
     written = {split: np.zeros(len(inputs.sources), np.int64) for split in ("train", "val")}
     for block in blocks:
         written[block.split] += block.tokens_by_source
-    settled = accounts.settle(inputs, accounts.count_sources(steps, leftovers), written, leftovers)
+    counts = accounts.count_sources(steps, leftovers)
+    settled = accounts.settle(inputs, counts, written, leftovers)
     if not any(block.pieces for block in blocks if block.split == "train"):
-        raise NoExamples(f"datasets.{inputs.target.name} has no training examples. {_why_empty(inputs, settled)}")
+        cause = _why_empty(inputs, counts, settled)
+        raise NoExamples(f"datasets.{inputs.target.name} has no training examples. {cause}")
 
     splits = save_index(steps, blocks, folder)
     join_ledger(steps.job, accounts.STEP, folder)
@@ -74,7 +78,7 @@ def finish_plan(
 
 def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     target, rules = inputs.target, inputs.rules
-    pieces = int(amounts.pieces("train").sum()) * target.spec.epochs + int(amounts.pieces("val").sum())
+    pieces = amounts.all_pieces(target.spec.epochs)
     tokens = int(amounts.total("train_tokens").sum()) * target.spec.epochs + int(amounts.total("val_tokens").sum())
     examples = tokens / (rules.row_length or 1) if rules.chunk or rules.packed else pieces
     outputs = sum(FORMATS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
@@ -82,13 +86,15 @@ def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     require_room(inputs.root.path, pieces * _BYTES_A_PIECE + outputs, what)
 
 
-def _why_empty(inputs: MixInputs, settled: dict[str, accounts.SourceAccounts]) -> str:
-    unused = sum((Counter(own.tokens.unused) for own in settled.values()), Counter[str]())
-    if unused["tail"]:
+def _why_empty(inputs: MixInputs, counts: list[accounts.Counts], settled: dict[str, accounts.SourceAccounts]) -> str:
+    tokens = sum((Counter(own.tokens) for own in counts), Counter[str]())
+    if tokens["train"]:
         return f"No source has {inputs.rules.chunk} tokens to fill a `chunk` with."
-    if unused:
+    if tokens["not_drawn"]:
         return "`repeat` or `total_tokens` is too small to draw a row."
-    if any(own.tokens.written for own in settled.values()):
+    if tokens["sample"]:
+        return f"The rows that `sample` drew are too long. Raise it, or `max_length` from {inputs.rules.max_length}."
+    if tokens["val"]:
         return "`validation` took all the rows."
     rejected = rejected_by_reason(own.rows for own in settled.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common())

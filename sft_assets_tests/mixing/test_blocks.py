@@ -6,6 +6,8 @@ import pytest
 
 from sft_assets.core.errors import UserError
 from sft_assets.mixing import arrange, collect, lowest
+from sft_assets.workers.executor import InProcess
+from sft_assets.workers.workers import Workers
 from sft_assets_tests.support.documents import documents, ids_of
 from sft_assets_tests.support.workspace import contents
 
@@ -146,6 +148,14 @@ def test_two_workers_give_the_bytes_of_one(blocks, tmp_path, monkeypatch):
     blocks.recipe |= {"workers": 2, "root": "other"}
     blocks.build()
     assert contents(tmp_path / "other/datasets/d") == alone
+
+
+def test_a_few_rows_that_repeat_often_are_planned_on_the_workers(text_space, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(Workers, "executor_for", lambda _, size, unit: sizes.append((size, unit)) or InProcess())
+    text_space.source("s", documents(10))
+    text_space.build(repeat={"s": 20}, epochs=3)
+    assert (600, "rows") in sizes
 
 
 @pytest.mark.parametrize("damage", [False, True], ids=["as it was left", "with every file damaged"])

@@ -139,6 +139,8 @@ def test_validation_takes_at_most_half_of_a_small_source(text_space):
         ({"validation": {"share": 1}}, "validation.share: Input should be less than 1"),
         ({"validation": {"rows": "2M"}}, "at most 1,000,000. Give a `share`"),
         ({"validation": {"rows": 10}}, "`validation` took all the rows"),
+        ({"validation": {"rows": 10}, "chunk": 7}, "`validation` took all the rows"),
+        ({"sample": {"s": 1}, "seed": 1, "max_length": 7, "overlong": "drop"}, "rows that `sample` drew are too long"),
         ({"validation": {"rows": 1, "by": "site"}}, "`s` doesn't keep a column `site`. Name it in .*keep_columns"),
         ({"sample": {"z": 1}}, "sample: no source matches `z`"),
         ({"sample": {"s": "1.5"}}, "sample.s: Input should be a valid integer"),
