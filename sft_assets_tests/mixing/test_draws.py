@@ -6,7 +6,7 @@ import pytest
 
 from sft_assets.core.errors import UserError
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
-from sft_assets_tests.support.documents import documents
+from sft_assets_tests.support.documents import document, documents
 from sft_assets_tests.support.tokenizers import trl_template
 
 CHATS = numbered_chats(200)
@@ -140,7 +140,6 @@ def test_validation_takes_at_most_half_of_a_small_source(text_space):
         ({"validation": {"rows": "2M"}}, "at most 1,000,000. Give a `share`"),
         ({"validation": {"rows": 10}}, "`validation` took all the rows"),
         ({"validation": {"rows": 10}, "chunk": 7}, "`validation` took all the rows"),
-        ({"sample": {"s": 1}, "seed": 1, "max_length": 7, "overlong": "drop"}, "rows that `sample` drew are too long"),
         ({"validation": {"rows": 1, "by": "site"}}, "`s` doesn't keep a column `site`. Name it in .*keep_columns"),
         ({"sample": {"z": 1}}, "sample: no source matches `z`"),
         ({"sample": {"s": "1.5"}}, "sample.s: Input should be a valid integer"),
@@ -153,3 +152,9 @@ def test_mistakes_are_named(text_space, settings, message):
     text_space.source("s", documents(10))
     with pytest.raises(UserError, match=message):
         text_space.build(**settings)
+
+
+def test_a_sample_of_rows_that_are_all_too_long_is_named(text_space):
+    text_space.source("s", [document(0, 5), *(document(number, 20) for number in range(1, 300))])
+    with pytest.raises(UserError, match="The rows that `sample` drew are too long"):
+        text_space.build(sample={"s": 2}, max_length=10, overlong="drop")
