@@ -7,7 +7,7 @@ import numpy as np
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS
 from sft_assets.mixing import accounts
 from sft_assets.mixing.arrange import arrange
 from sft_assets.mixing.balance import add_balances
@@ -84,7 +84,7 @@ def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     pieces = amounts.all_pieces(target.spec.epochs)
     tokens = int(amounts.total("train_tokens").sum()) * target.spec.epochs + int(amounts.total("val_tokens").sum())
     examples = tokens / (rules.row_length or 1) if rules.chunk or rules.packed else pieces
-    outputs = sum(FORMATS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
+    outputs = sum(OUTPUTS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
     what = f"datasets.{target.name}: its {examples:,.0f} examples and {tokens:,} tokens"
     require_room(inputs.root.path, pieces * _BYTES_A_PIECE + outputs, what)
 
