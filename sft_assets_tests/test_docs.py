@@ -20,7 +20,8 @@ SCHEMA = json.loads((REPOSITORY / "docs/recipe.schema.json").read_text())
 
 
 def snippets(language):
-    return [code for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+    pages = [page for page in PAGES if page.name != "dagster.md"]  # a whole project, which defs/test_page.py runs
+    return [code for page in pages for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
 def test_the_schema_is_current():
@@ -53,7 +54,6 @@ def test_every_python_snippet_runs(tmp_path, monkeypatch):
         (tmp_path / "snippet.py").write_text(code)
         names |= runpy.run_path("snippet.py")
     assert names["input_ids"].shape == (4, 512)
-    assert names["defs"].resolve_assets_def("example_count")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

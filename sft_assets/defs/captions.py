@@ -1,7 +1,4 @@
-"""What the graph says of each asset before it has run: a description, which the recipe's own terms begin, and kinds.
-
-A node has room for about 40 characters, so what tells it from its neighbours comes first.
-"""
+"""What the graph says of each asset before it has run: a description in the recipe's own terms, and its kinds."""
 
 from collections.abc import Iterable
 from pathlib import Path

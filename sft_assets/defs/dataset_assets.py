@@ -97,9 +97,8 @@ def _output_asset(target: Target, names: Names, format: str) -> dg.AssetsDefinit
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             output = write(target, plan, format, store, workers, pins.of(target.partitions.values(), ask_hub=False))
-        yield dg.MaterializeResult(
-            value=output, metadata=metadata.of_output(output), data_version=dg.DataVersion(output.fingerprint)
-        )
+        version = dg.DataVersion(output.fingerprint)
+        yield dg.MaterializeResult(value=output, metadata=metadata.of_output(output, target), data_version=version)
         with reporting_to(context.log):
             verdicts = output_verdicts(target, output, store, workers)
         yield from metadata.check_results(context.log, _OUTPUT_CHECKS, verdicts)
@@ -122,9 +121,8 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
             written = [outputs[format] for format in target.formats]
             manifest = publish(target, written, store, workers)
         shown = metadata.of_published(manifest, store.address_of(target.name), build_folder(manifest, store.root))
-        return dg.MaterializeResult(
-            value=manifest, metadata=shown, data_version=dg.DataVersion(manifest.fingerprints["dataset"])
-        )
+        version = dg.DataVersion(manifest.fingerprints["dataset"])
+        return dg.MaterializeResult(value=manifest, metadata=shown, data_version=version)
 
     return asset
 

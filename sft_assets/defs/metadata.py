@@ -17,6 +17,7 @@ from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
 from sft_assets.curation.curated import CuratedRecord
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Balance, Manifest
+from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import RawSource
@@ -155,13 +156,13 @@ def of_plan(record: PlanRecord) -> Metadata:
     }
 
 
-def of_output(output: WrittenOutput) -> Metadata:
+def of_output(output: WrittenOutput, target: Target) -> Metadata:
     sizes = [(name, seal.size) for name, seal in output.record.files.items()]
     return {
         "dagster/row_count": output.plan.record.splits["train"].examples,
         "megabytes": round(sum(size for _, size in sizes) / 1e6, 3),
         "files": _table(["file", "bytes"], sizes[:_MOST_FILES]),
-        **_column_schema(output.folder, output.record.files),
+        **_column_schema(output, target),
     }
 
 
@@ -177,14 +178,16 @@ def of_published(manifest: Manifest, address: str, build: Path) -> Metadata:
     }
 
 
-def _column_schema(folder: Path, files: Iterable[str]) -> Metadata:
+def _column_schema(output: WrittenOutput, target: Target) -> Metadata:
     """Returns the columns of an output's first Parquet shard, as its footer gives them."""
-    shard = next((name for name in files if name.endswith(".parquet")), None)
+    shard = next((name for name in output.record.files if name.endswith(".parquet")), None)
     if shard is None:
         return {}
+    kept = (name for partition in target.partitions.values() for name in partition.spec.keep_columns)
+    meanings = _COLUMNS | dict.fromkeys(kept, "A kept column.")
     columns = [
-        dg.TableColumn(field.name, _type_name(field.type), _COLUMNS.get(field.name))
-        for field in pq.read_schema(folder / shard)
+        dg.TableColumn(field.name, _type_name(field.type), meanings.get(field.name))
+        for field in pq.read_schema(output.folder / shard)
     ]
     return {"dagster/column_schema": dg.TableSchema(columns)}
 

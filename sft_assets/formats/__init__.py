@@ -8,7 +8,7 @@ FORMATS = {
     "freqsft": Format(freqsft.Writer, freqsft.Reader, "FREQSFT1: padded rows of ids, with a mask file."),
     "megatron": Format(megatron.Writer, megatron.Reader, "Megatron's MMIDIDX pair, with a second pair for a mask."),
     "parquet": Format(
-        parquet.Writer, parquet.Reader, "Parquet shards of input_ids, attention_mask and labels.", kinds=ALL_KINDS
+        parquet.Writer, parquet.Reader, "Parquet shards of token ids, in the columns of TRL.", kinds=ALL_KINDS
     ),
     "jsonl": Format(jsonl.Writer, jsonl.Reader, "JSON Lines of token_ids, with each example's source."),
     "olmo": Format(olmo.Writer, olmo.Reader, "OLMo-core's raw arrays of ids and label masks."),
