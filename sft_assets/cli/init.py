@@ -4,13 +4,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+from sft_assets.cli.document import Document
 from sft_assets.core.errors import UserError
 from sft_assets.views.console import say
 
 EXAMPLE = Path(__file__).parents[1] / "example"
 
 
-def write_example(folder: Path) -> None:
+def write_example(folder: Path) -> Document:
     names = [path.relative_to(EXAMPLE) for path in sorted(EXAMPLE.rglob("*")) if path.is_file()]
     try:
         for name in names:
@@ -23,3 +24,4 @@ def write_example(folder: Path) -> None:
         raise UserError(f"Can't write to {folder}: {error.strerror}.") from None
     recipe = shlex.quote(str(folder / "recipe.yaml"))
     say(f"Wrote the example. Next:\n  sft-assets preview {recipe}\n  sft-assets build {recipe}")
+    return {"recipe": (folder / "recipe.yaml").absolute()}

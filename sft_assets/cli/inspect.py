@@ -1,12 +1,12 @@
 """`sft-assets inspect`: show a dataset's examples, one at a time."""
 
-import json
 import re
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
+from sft_assets.cli.document import Document
 from sft_assets.core.errors import UserError
 from sft_assets.core.examples import Example
 from sft_assets.core.segments import describe, segments_from_mask
@@ -23,17 +23,17 @@ _TOTALS = {
 }
 
 
-def run_inspect(path: Path, request: str | None, tokenizer: str | None, split: str | None, as_json: bool) -> None:
+def run_inspect(path: Path, request: str | None, tokenizer: str | None, split: str | None, as_json: bool) -> Document | None:
     dataset = open_dataset(path, split=split)
     vocabulary = vocabulary_for(path, tokenizer)
     if not len(dataset):
         raise UserError(f"{path} has no examples.")
     if request is not None:
-        _answer(request, dataset, vocabulary, as_json)
-        return
+        return _answer(request, dataset, vocabulary, as_json)
     if as_json:
         raise UserError("--json needs an example's index.")
     _browse(dataset, vocabulary)
+    return None
 
 
 def _browse(dataset: Dataset, vocabulary: Vocabulary | None) -> None:
@@ -51,7 +51,7 @@ def _browse(dataset: Dataset, vocabulary: Vocabulary | None) -> None:
             console.show_error(str(error))
 
 
-def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_json: bool) -> None:
+def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_json: bool) -> Document | None:
     match = re.fullmatch(r"(\d{1,18})\s*(-d)?", request)
     if not match or int(match[1]) >= len(dataset):
         raise UserError(f"{request!r:.40} is not an index from 0 to {len(dataset) - 1}.")
@@ -64,14 +64,15 @@ def _answer(request: str, dataset: Dataset, vocabulary: Vocabulary | None, as_js
         if not example.origins:  # another tool's files, which have no index of segments
             example = _with_guessed_segments(example, vocabulary, has_mask)
     if as_json:
-        print(json.dumps(_as_json(index, example, vocabulary)))
-    elif vocabulary is None:
+        return _as_json(index, example, vocabulary)
+    if vocabulary is None:
         _show_heading(index, example, has_mask)
         say(f"{example.input_ids.tolist()}\nPass --tokenizer to see the text.")
     elif as_plain_text:
         say(vocabulary.reference.decode(example.input_ids))
     else:
         _show(index, example, vocabulary, has_mask)
+    return None
 
 
 def _require_known_ids(index: int, example: Example, vocabulary: Vocabulary) -> None:
@@ -97,7 +98,7 @@ def _totals(example: Example) -> dict[str, int]:
     return {name: sum(by_kind[kind] for kind in kinds) for name, kinds in _TOTALS.items()}
 
 
-def _as_json(index: int, example: Example, vocabulary: Vocabulary | None) -> dict[str, object]:
+def _as_json(index: int, example: Example, vocabulary: Vocabulary | None) -> Document:
     shown = decode_segments(example, vocabulary.reference) if vocabulary else []
     return {
         "index": index,

@@ -1,17 +1,15 @@
-"""The command line: names, flags and exit codes. The work is in a module for each command."""
+"""The command line: names and flags. The work is in a module for each command."""
 
 import atexit
 import gc
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.cli.document import Document, asks_for_json
+from sft_assets.cli.ending import INTERRUPTED, run_to_the_end
 
 app = typer.Typer(
     help="Turn chat and text datasets into checked training files.",
@@ -28,14 +26,30 @@ DataPath = Annotated[
     Path, typer.Argument(help="A dataset's folder, one of its formats, or a file or prefix.", show_default=False)
 ]
 Tokenizer = Annotated[str | None, typer.Option(help="A Hub name or folder, for files from other tools.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, on failure too.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"sft-assets {version('sft-assets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()
-def init(folder: Path) -> None:
+def init(folder: Path, as_json: Json = False) -> Document:
     """Write the example recipe and its sample data."""
     from sft_assets.cli.init import write_example
 
-    write_example(folder)
+    return write_example(folder)
 
 
 @app.command()
@@ -43,11 +57,12 @@ def preview(
     recipe: Recipe,
     source: Sources = None,
     examples: Annotated[int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")] = 2,
-) -> None:
+    as_json: Json = False,
+) -> Document | None:
     """Show each source's shape, masks and lengths, writing nothing."""
     from sft_assets.cli.preview import show_preview
 
-    show_preview(recipe, source or [], examples)
+    return show_preview(recipe, source or [], examples)
 
 
 @app.command()
@@ -59,11 +74,13 @@ def build(
     ] = None,
     dry_run: DryRun = False,
     repair: Annotated[bool, typer.Option("--repair", help="Read every stored file, and restore the damaged.")] = False,
-) -> None:
+    check: Annotated[bool, typer.Option("--check", help="Build nothing; exit 1 if anything is out of date.")] = False,
+    as_json: Json = False,
+) -> Document:
     """Build what is missing or changed, as a Dagster run."""
     from sft_assets.cli.build import run_build
 
-    run_build(recipe, source or [], dataset or [], dry_run, repair)
+    return run_build(recipe, source or [], dataset or [], dry_run, repair, check)
 
 
 @app.command()
@@ -75,11 +92,11 @@ def ui(recipe: Recipe, port: Annotated[int, typer.Option(min=1, max=65535)] = 30
 
 
 @app.command()
-def clean(recipe: Recipe, dry_run: DryRun = False) -> None:
+def clean(recipe: Recipe, dry_run: DryRun = False, as_json: Json = False) -> Document:
     """Remove the shards, working files, builds and runs that are no longer used."""
     from sft_assets.cli.build import run_clean
 
-    run_clean(recipe, dry_run)
+    return run_clean(recipe, dry_run)
 
 
 @app.command()
@@ -88,20 +105,20 @@ def inspect(
     index: Annotated[str | None, typer.Argument(help="N, or N-d for the plain text. Without it, a prompt.")] = None,
     tokenizer: Tokenizer = None,
     split: Annotated[str | None, typer.Option(help="train or val.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
-) -> None:
+    as_json: Json = False,
+) -> Document | None:
     """Show an example by segment: what is trained, and where it came from."""
     from sft_assets.cli.inspect import run_inspect
 
-    run_inspect(path, index, tokenizer, split, as_json)
+    return run_inspect(path, index, tokenizer, split, as_json)
 
 
 @app.command()
-def verify(path: DataPath, tokenizer: Tokenizer = None) -> None:
+def verify(path: DataPath, tokenizer: Tokenizer = None, as_json: Json = False) -> Document:
     """Read a dataset again, or anyone's FREQSFT1 or Megatron pair, and check it."""
     from sft_assets.cli.verify import run_verify
 
-    run_verify(path, tokenizer)
+    return run_verify(path, tokenizer)
 
 
 @app.command(add_help_option=False)
@@ -116,47 +133,16 @@ def main() -> None:
     # Importing Dagster makes a million objects. Collecting among them, then and at exit, takes over a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    try:
-        with explaining_mishaps():
-            _run(arguments)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except UserError as error:
-        _show_error(str(error))
-        _give_up_output()
-        sys.exit(1)
-    except BrokenPipeError:  # as under `| head`
-        _give_up_output()
-        sys.exit(141)
+    run_to_the_end(lambda: _run(arguments), as_json=arguments[:1] != ["compat"] and asks_for_json(arguments))
 
 
-def _run(arguments: list[str]) -> None:
-    try:
-        if arguments[:1] == ["compat"]:
-            from sft_assets.compat import run_script
+def _run(arguments: list[str]) -> Document | None:
+    if arguments[:1] == ["compat"]:
+        from sft_assets.compat import run_script
 
-            run_script(arguments[1:])
-        else:
-            app(arguments, prog_name="sft-assets")
-    finally:
-        if sys.stdout:
-            sys.stdout.flush()  # at exit, its failure could not be explained
-
-
-def _show_error(message: str) -> None:
-    with suppress(OSError):  # there is nowhere left to say it
-        try:
-            from sft_assets.views.console import show_error
-        except (ImportError, MemoryError, OSError):  # the machine may refuse this as it refused the work
-            print(f"Error: {message}", file=sys.stderr)
-        else:
-            show_error(message)
-
-
-def _give_up_output() -> None:
-    """Drops what could not be written, which Python would try again at exit, and complain of."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
-            stream.flush()
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        run_script(arguments[1:])
+        return None
+    result = app(arguments, prog_name="sft-assets", standalone_mode=False)
+    if result == INTERRUPTED:  # which typer makes of Ctrl-C
+        raise KeyboardInterrupt
+    return result or None

@@ -15,10 +15,9 @@ ROW = chat(
 
 
 @pytest.fixture
-def inspect(capsys):
+def inspect():
     def run(path, tokenizer=None):
-        run_inspect(path, "0", tokenizer and str(tokenizer), None, as_json=True)
-        return json.loads(capsys.readouterr().out)
+        return json.loads(json.dumps(run_inspect(path, "0", tokenizer and str(tokenizer), None, as_json=True)))
 
     return run
 
