@@ -66,7 +66,7 @@ class SavedSplit:
             raise Damaged(f"{folder / 'state.json'} doesn't describe the shards beside it.")
         if not self._batches or any(batch.schema != self._batches[0].schema for batch in self._batches):
             raise Damaged(f"{folder} has no rows, or its shards don't all have the same columns.")
-        self.names: list[str] = self._batches[0].schema.names
+        self.metadata: dict[bytes, bytes] = self._batches[0].schema.metadata or {}
         self._starts = offsets_of([len(batch) for batch in self._batches])
 
     def __len__(self) -> int:
@@ -75,9 +75,13 @@ class SavedSplit:
     def read(self, start: int, stop: int) -> dict[str, pa.Array]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
         try:
-            table = pa.Table.from_batches(self._batches[first : last + 1]).slice(start - self._starts[first], stop - start)
+            table = pa.Table.from_batches(self._batches[first : last + 1]).slice(
+                start - self._starts[first], stop - start
+            )
             table.validate(full=True)  # Arrow would follow a damaged offset out of the file
-            return {name: column.combine_chunks() for name, column in zip(self.names, table.columns, strict=True)}
+            return {
+                name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
+            }
         except pa.ArrowException as error:
             raise Damaged(f"{self._folder}, from example {start} to {stop - 1}, can't be read: {error}") from None
 

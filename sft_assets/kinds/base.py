@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected
+from sft_assets.core.layouts import Part, Parts
 from sft_assets.core.notes import UNUSED_COLUMN, Finding
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
@@ -59,14 +60,6 @@ class RowReader(Protocol):
         ...
 
 
-class Part(NamedTuple):
-    """Tokens `start` to `stop` of an example, which people are shown under a title."""
-
-    title: str
-    start: int
-    stop: int
-
-
 class _PlainRows:
     """Takes a row for its own content, and gives it no id."""
 
@@ -90,11 +83,25 @@ class Fate(IntEnum):
 
     whole = 0
     cut = 1
-    too_long = 2
-    nothing_to_train = 3
-    duplicate = 4
-    near_duplicate = 5
-    contaminated = 6
+    identical_pair = 2  # after the cut
+    too_long = 3
+    nothing_to_train = 4
+    duplicate = 5
+    near_duplicate = 6
+    contaminated = 7
+
+
+class StoredExamples(Protocol):
+    """What cutting needs of a shard."""
+
+    @property
+    def ids(self) -> Ragged: ...
+
+    @property
+    def segments(self) -> Ragged: ...
+
+    @property
+    def columns(self) -> pa.StructArray | None: ...
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,7 @@ class Fit:
     trained: np.ndarray
     mask_checksums: np.ndarray  # equal where the same tokens are trained
     fates: np.ndarray
+    kept_ids: dict[int, np.ndarray] | None = None  # of each example that is cut, unless that keeps just its start
 
 
 class RowKind(ABC):
@@ -176,9 +184,15 @@ class RowKind(ABC):
         """Raises `UserError` if a dataset has settings that make no sense for this kind."""
 
     @abstractmethod
-    def fit(self, lengths: np.ndarray, segments: Ragged, rules: Rules) -> Fit:
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
         """Cuts a shard's examples to a dataset's length."""
 
+    def leanings(self, parts: Parts) -> dict[str, np.ndarray]:
+        """Returns each way in which an example can lean, such as `good`, with whether each of these examples does."""
+        return {}
+
     @abstractmethod
-    def published_segments(self, segments: Ragged, lengths: np.ndarray, rules: Rules) -> Ragged:
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
         """Returns the segments that a dataset publishes for these examples, of which it keeps `lengths` tokens."""

@@ -4,13 +4,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
-from sft_assets.chat.batch_encoder import is_blank
+from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
 from sft_assets.core.encoded_rows import EncodedRows
+from sft_assets.core.layouts import Layout, Part
 from sft_assets.core.notes import Finding
-from sft_assets.kinds.base import RowEncoder, RowKind
+from sft_assets.core.ragged import Ragged
+from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
+from sft_assets.kinds.answer_fits import cut_segments, fit_answers, stored_parts
+from sft_assets.kinds.base import Fit, RowEncoder, RowKind, StoredExamples
 from sft_assets.kinds.chat import Chat, TemplateEncoder
 from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.recipe.source import SourceSpec, TextOptions
@@ -28,7 +34,9 @@ _RULES_OF_PROMPTS = ("system", "tools_format")
 
 
 class Prompted(RowKind):
+    layout: Layout
     has_prompts = True
+    default_max_length = DEFAULT_MAX_LENGTH
     rule_keys = Chat.rule_keys
     roles = Chat.roles
 
@@ -69,8 +77,24 @@ class Prompted(RowKind):
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         options = spec.chat_options
-        encoder = AnswerEncoder(text_encoder, options)
+        encoder = AnswerEncoder(text_encoder, BatchEncoder(text_encoder, options))
         return TemplateEncoder(lambda contents: self.encode(encoder, contents), text_encoder, options)
+
+    def shown_parts(self, length: int, columns: dict[str, Any]) -> list[Part]:
+        parts = stored_parts(self.layout, np.array([length]), pa.array([columns]))
+        return [part._replace(name=part.title(parts.label_of(0))) for part in parts.of(0)]
+
+    def sequence_lengths(self, lengths: np.ndarray, columns: pa.StructArray | None) -> np.ndarray:
+        return stored_parts(self.layout, lengths, columns).sequence_lengths
+
+    def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
+        return fit_answers(self.layout, stored, rules)
+
+    def published_segments(
+        self, segments: Ragged, columns: pa.StructArray | None, lengths: np.ndarray, rules: Rules
+    ) -> Ragged:
+        stored_lengths = Ragged(segments.values["length"], segments.offsets).sums()
+        return cut_segments(segments, stored_parts(self.layout, stored_lengths, columns), rules.max_length)
 
 
 class _OnPrompt(Rule):

@@ -1,10 +1,12 @@
 """`report.html`: one self-contained page about a published dataset."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from sft_assets.formats import FORMATS
 from sft_assets.formats.dataset import Dataset
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.ledger import summarize_drops
@@ -13,6 +15,7 @@ from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
 from sft_assets.views.funnel import row_funnel, token_funnel
+from sft_assets.views.parts import balance_rows, shown_parts
 from sft_assets.views.text import COLOURS, printable
 
 if TYPE_CHECKING:
@@ -20,8 +23,9 @@ if TYPE_CHECKING:
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 6
 _EXAMPLES_SEARCHED = 10_000
-_SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each sample
+_SEGMENTS, _SEGMENT_CHARACTERS = 40, 500  # of each part of a sample
 _DROPS_A_REASON = 3
+_BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def render_report(manifest: Manifest, folder: Path) -> str:
@@ -34,6 +38,7 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         "short": charts.abbreviate,
         "percent": "{:.1%}".format,
         "printable": printable,
+        "split_at_backticks": _BACKTICKED.split,
         "length_chart": charts.length_chart,
         "ratio_chart": charts.ratio_chart,
     }
@@ -42,8 +47,10 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         train=train,
         colours=COLOURS,
         rejected=rejected_by_reason(manifest.sources.values()).total(),
-        padding=1 - train.tokens / (train.examples * manifest.row_length) if manifest.row_length else None,
+        padding=_padding(manifest),
         unpacked_padding=_unpacked_padding(manifest),
+        balance=balance_rows(manifest),
+        most_segments=_SEGMENTS,
         row_funnel=row_funnel(manifest),
         token_funnel=token_funnel(manifest),
         comparisons=_comparisons(manifest),
@@ -60,6 +67,14 @@ def _comparisons(manifest: Manifest) -> list["Comparison"]:
     return list(comparisons_of(manifest))
 
 
+def _padding(manifest: Manifest) -> float | None:
+    """Returns the share of padding in rows of one length. No trainer puts a pair's parts in one row."""
+    if not manifest.row_length or manifest.layout:
+        return None
+    train = manifest.splits["train"]
+    return 1 - train.tokens / (train.examples * manifest.row_length)
+
+
 def _unpacked_padding(manifest: Manifest) -> float | None:
     """Returns the share of padding that a packed dataset would have with one sequence an example."""
     if not (manifest.packed and manifest.row_length and manifest.histograms):
@@ -69,15 +84,15 @@ def _unpacked_padding(manifest: Manifest) -> float | None:
 
 
 def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict[str, Any]]:
+    if manifest.formats[0] not in FORMATS:  # there are no tokens to show
+        return []
     dataset = Dataset(folder / manifest.formats[0], manifest.formats[0], "train", folder / "index")
     reference = Reference.for_decoding((folder / "tokenizer" / "tokenizer.json").read_text("utf-8"))
     samples = []
     for number in _sample_numbers(index):
         example = dataset[number]
         decoded = decode_segments(example, reference, _SEGMENT_CHARACTERS)
-        samples.append(
-            {"number": number, "example": example, "decoded": decoded[:_SEGMENTS], "more": len(decoded) > _SEGMENTS}
-        )
+        samples.append({"number": number, "example": example, "parts": shown_parts(example, decoded)})
     return samples
 
 

@@ -15,6 +15,12 @@ from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import Blank, ParsedRows, Unit, naming_file_in_errors
 
 _SAMPLE_UNIT_BYTES = 1 << 18
+_SPLIT_GROWTH = 16
+
+
+def unit_bytes_of(spec: SourceSpec) -> int:
+    """Returns the size of a source's units. A worker holds a unit's tokens, which `split_turns` multiplies."""
+    return units.UNIT_BYTES // _SPLIT_GROWTH if spec.split_turns else units.UNIT_BYTES
 
 
 def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes: int | None = None) -> Iterator[Unit]:
@@ -24,9 +30,9 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     Passing `unit_bytes` says that the caller may stop early, so a Hub file is not downloaded whole.
     """
     wanted = spec.columns_to_read(column)
-    kind, spec = _format_of(file, spec), _with_card(file, spec)
+    kind, spec = format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
-    unit_bytes = unit_bytes or units.UNIT_BYTES
+    unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
         if kind == "parquet":
             yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
@@ -58,6 +64,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
     """Yields the file's first `limit` rows, reading little more than those."""
     items, size = [], 0
     notes: tuple[Note, ...] = ()
+    unit_bytes = unit_bytes_of(spec)
     for unit in read_units(file, spec, column, _SAMPLE_UNIT_BYTES):
         size += unit.size
         notes += unit.notes
@@ -69,7 +76,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
                 if limit == 0:
                     yield ParsedRows(items, size, notes)
                     return
-        if size >= units.UNIT_BYTES // 8 or len(items) * units.ROW_OVERHEAD >= units.UNIT_BYTES:
+        if size >= unit_bytes // 8 or len(items) * units.ROW_OVERHEAD >= unit_bytes:
             yield ParsedRows(items, size, notes)
             items, size, notes = [], 0, ()
     if items or notes:
@@ -78,7 +85,7 @@ def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int)
 
 def stored_columns(file: DataFile, spec: SourceSpec) -> list[str] | None:
     """Returns the top-level columns in the schema of a Parquet or Arrow file, or None for another format."""
-    kind = _format_of(file, spec)
+    kind = format_of(file, spec)
     if kind == "text":
         return None
     with naming_file_in_errors(file), file.open(whole=False) as source:
@@ -88,7 +95,7 @@ def stored_columns(file: DataFile, spec: SourceSpec) -> list[str] | None:
         return columnar.open_arrow(Stream(file, source, None)).schema.names if kind == "arrow" else None
 
 
-def _format_of(file: DataFile, spec: SourceSpec) -> str | None:
+def format_of(file: DataFile, spec: SourceSpec) -> str | None:
     return spec.format or FORMAT_OF_SUFFIX.get(suffix_of(file.name))
 
 
