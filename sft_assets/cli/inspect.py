@@ -27,7 +27,9 @@ _TOTALS = {
 }
 
 
-def run_inspect(path: Path, request: str | None, tokenizer: str | None, split: str | None, as_json: bool) -> Document | None:
+def run_inspect(
+    path: Path, request: str | None, tokenizer: str | None, split: str | None, as_json: bool
+) -> Document | None:
     dataset = open_dataset(path, split=split)
     vocabulary = vocabulary_for(path, tokenizer)
     if not len(dataset):
