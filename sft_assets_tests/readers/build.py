@@ -14,6 +14,7 @@ NO_MDS = {"parquet": {}, "llama_factory": {"shards": 3}}
 
 def build(folder):
     shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
     tokenizer = save_bpe(folder / "bpe")
     space = Workspace(folder, {"name": str(tokenizer), "chat_template": "chatml", "eos_token": "<|im_end|>"})
     longer = [chat(U(f"Count to {n}."), A("One."), U("Go on."), A("And so on. " * n)) for n in range(1, 12)]
