@@ -30,6 +30,7 @@ docs: $(VENV)/.run  ## Write the files in docs/ that come from the code
 	$(BIN)/python -m sft_assets.recipe.schema > docs/recipe.schema.json
 	$(BIN)/python -m sft_assets.views.reasons_page > docs/reasons.md
 
+readers: export HF_HUB_OFFLINE = 1
 readers: $(VENV)/.dev $(READERS)/.ready  ## Have LLaMA-Factory and streaming read our files. Not part of CI.
 	$(BIN)/python -m sft_assets_tests.readers.build $(READERS)/data
 	$(READERS)/bin/python sft_assets_tests/readers/read_llama_factory.py $(READERS)/data

@@ -1,29 +1,33 @@
-"""LLaMA-Factory's loader and collators read `llama_factory`, and give what the Parquet holds."""
+"""LLaMA-Factory's loader and collators read `llama_factory`, and give what the Parquet holds. Then it trains."""
 
+import json
+import math
 import sys
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import pyarrow.parquet as pq
 import torch
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 SPLITS = {"train_dataset": "train_dataset", "eval_dataset": "validation_dataset"}
 
 
 def import_without_audio():
     """LLaMA-Factory imports torchaudio, which has no build for a CPU-only torch, and uses it only for sound."""
-    for name in ("peft", "transformers.models.mllama.processing_mllama"):  # these must find that it is missing
+    # These must find that it is missing.
+    for name in ("peft", "transformers.models.mllama.processing_mllama", "trl.trainer.dpo_trainer"):
         import_module(name)
     sys.modules["torchaudio"] = ModuleType("torchaudio")
-    modules = import_module("llamafactory.data"), import_module("llamafactory.hparams")
+    modules = [import_module(f"llamafactory.{name}") for name in ("data", "hparams", "train.tuner")]
     del sys.modules["torchaudio"]
     return modules
 
 
-data, hparams = import_without_audio()
+data, hparams, tuner = import_without_audio()
 
 
 def batches(folder, stage, collator, **options):
@@ -82,6 +86,33 @@ def check_votes(folder):
         assert batch["kto_tags"].tolist() == [row["label"] for row in rows]
 
 
+def losses(folder, stage, **options):
+    """Returns the losses of a tiny random model: in one step on the whole training split, and then in validation."""
+    with TemporaryDirectory() as model, TemporaryDirectory() as run:
+        tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
+        tokenizer.save_pretrained(model)
+        torch.manual_seed(0)
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.5, **sizes)).save_pretrained(model)
+        ours = {"tokenized_path": str(folder / "llama_factory"), "dataset": "any", "eval_dataset": "any"}
+        tuned = {"model_name_or_path": model, "stage": stage, "finetuning_type": "full", "template": "empty"}
+        step = {"do_train": True, "do_eval": True, "max_steps": 1, "per_device_train_batch_size": 100, "use_cpu": True}
+        quiet = {"output_dir": run, "report_to": "none", "save_strategy": "no", "log_level": "error"}
+        tuner.run_exp(ours | tuned | step | quiet | options)
+        results = json.loads(Path(run, "all_results.json").read_text())
+    return torch.tensor([results["train_loss"], results["eval_loss"]])
+
+
+def check_training(built):
+    unpacked = losses(built / "chats", "sft")
+    assert torch.allclose(losses(built / "packs", "sft", neat_packing=True), unpacked)
+    assert not torch.allclose(losses(built / "packs", "sft"), unpacked)
+    # At the first step the model is its own reference, which fixes the losses of DPO and KTO.
+    assert math.isclose(losses(built / "pairs", "dpo")[0], math.log(2), rel_tol=1e-5)
+    assert math.isclose(losses(built / "votes", "kto")[0], 0.5, rel_tol=1e-5)
+    assert losses(built / "pairs", "rm").isfinite().all()
+
+
 if __name__ == "__main__":
     built = Path(sys.argv[1], "out/datasets")
     check_sft(built / "chats")
@@ -89,4 +120,5 @@ if __name__ == "__main__":
     check_packs(built / "packs")
     check_pairs(built / "pairs")
     check_votes(built / "votes")
-    print("LLaMA-Factory reads them all.")
+    check_training(built)
+    print("LLaMA-Factory reads them all, and trains.")

@@ -37,6 +37,15 @@ def tiny(seed=0, kind=LlamaForCausalLM):
     return kind(LlamaConfig(vocab_size=1000, initializer_range=0.5, num_labels=1, pad_token_id=0, **sizes))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On so small a model, further threads only spin."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory, bpe):
     space = Workspace(tmp_path_factory.mktemp("trl"), {"name": str(bpe), "chat_template": "template.jinja"})
