@@ -43,7 +43,7 @@ def describe_split(folder: Path, shards: int) -> None:
 
 
 def _state(shards: int) -> str:
-    state = {
+    state: dict[str, object] = {
         "_data_files": [{"filename": _shard_name(number)} for number in range(shards)],
         "_fingerprint": None,  # `datasets` then makes one from the files
         "_format_columns": None,
