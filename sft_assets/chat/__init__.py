@@ -11,6 +11,7 @@
     ids and segments
 
 `labels.jinja` runs the two middle steps; `labels.builtin` replaces them for layouts that need no Jinja.
+`labels.frames` does them once for all the rows of one shape, where the text can't steer the template.
 `labels.proven` lets a template label rows only once it has passed `labels.proof`.
 `encoder` runs the whole.
 """

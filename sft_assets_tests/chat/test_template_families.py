@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 
 from sft_assets import RowRejected
 from sft_assets_tests.support.chats import A, S, T, U, call, chat, see, tool
+from sft_assets_tests.support.steering import compare_with_renderings, steering_rows
 from sft_assets_tests.support.stock_pairs import check_pairs_and_prompts
 from sft_assets_tests.support.tokenizers import TRL_TEMPLATES, chat_encoder, frozen, trl_template
 
@@ -122,6 +123,9 @@ def test_a_stock_template(name, vocabulary):
         assert plain.of("end_of_turn") == endings
         assert all(run.endswith(ending) for run, ending in zip(plain.trained, endings, strict=False))
     assert all(ending in run for run, ending in zip(plain.trained, endings, strict=False))
+
+    if added and "mistral" not in str(tokenizer):
+        compare_with_renderings(encoder, steering_rows(template, 20), lambda row: rendered_by(judge, template, row))
 
     for case, row in ROWS.items():
         expected = rendered_by(judge, template, row)

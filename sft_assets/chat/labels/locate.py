@@ -181,7 +181,7 @@ def _check_missing(missing: list[Fragment], roles: Sequence[str]) -> set[Note]:
     """Rejects the row for a dropped fragment, except an earlier answer's reasoning, for which it returns a note."""
     last_answer = max(turn for turn, role in enumerate(roles) if role == "assistant")
     notes = set()
-    for _, turn, _, drop_reason in missing:
+    for turn, _, drop_reason in missing:
         if drop_reason == "reasoning" and turn < last_answer:
             notes.add(REASONING_STRIPPED)
         elif drop_reason:

@@ -45,6 +45,12 @@ class Conventions:
     reasoning_end: str  # such as </think>
     unheeded_end: str | None  # the marker that ends the last answer of text, unless that is EOS
 
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """All that opens or ends an answer."""
+        headers = map(str.strip, (self.header, *self.headers_after_result))
+        return (*headers, *self.end_markers, *self.fallback_end_markers)
+
 
 def learn_conventions(template: ChatTemplate, special_tokens: re.Pattern[str], with_tools: bool = False) -> Conventions:
     """Returns the template's conventions. Raises `UserError` if it can't render a question and its answer."""

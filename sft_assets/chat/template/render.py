@@ -2,7 +2,9 @@
 
 import copy
 import json
+import re
 from datetime import datetime
+from types import CodeType
 from typing import Any, NoReturn
 
 import jinja2
@@ -10,10 +12,14 @@ import jinja2.ext
 import minijinja
 
 from sft_assets.chat.template.growth import may_explode
-from sft_assets.core.errors import UserError
+from sft_assets.chat.template.slots import NoFrame
+from sft_assets.chat.template.tracing import TracingSandbox, is_traceable
+from sft_assets.chat.template.veils import TRACE, Trace
+from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
 
 TEMPLATE_DATE = datetime(2026, 1, 1)
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")  # to MiniJinja it is `with`
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -42,6 +48,10 @@ _GLOBALS: dict[str, Any] = {
 }
 
 
+def _loaded(code: CodeType, sandbox: Sandbox) -> jinja2.Template:
+    return jinja2.Template.from_code(sandbox, code, sandbox.make_globals(_GLOBALS))
+
+
 class ChatTemplate:
     """A compiled chat template. `constants` are the special tokens and the source's template arguments."""
 
@@ -51,17 +61,21 @@ class ChatTemplate:
         sandbox = Sandbox(
             "tokenizer.chat_template",
             filters={"tojson": _tojson},
+            finalize=lambda value: value,  # so that the code calls that of the tracing sandbox too
             trim_blocks=True,
             lstrip_blocks=True,
             extensions=[_GenerationTag, jinja2.ext.loopcontrols],
         )
         try:
-            self._jinja2 = sandbox.from_string(source, globals=_GLOBALS)
+            code = sandbox.compile(source)
         except jinja2.TemplateSyntaxError as error:
             raise UserError(f"tokenizer.chat_template, line {error.lineno}: {error.message}") from None
-        self._needs_sandbox = may_explode(sandbox.parse(source))
+        tree = sandbox.parse(source)
+        self._jinja2 = _loaded(code, sandbox)
+        self._traced = _loaded(code, TracingSandbox(sandbox.place, {"tojson": _tojson})) if is_traceable(tree) else None
+        self._needs_sandbox = may_explode(tree)
         self._minijinja = minijinja.Environment(
-            loader={"chat": source}.get,
+            loader={"chat": _GENERATION_TAG.sub(r"\1with", source)}.get,
             trim_blocks=True,
             lstrip_blocks=True,
             pycompat=True,
@@ -89,6 +103,18 @@ class ChatTemplate:
     def render(self, variables: dict[str, Any]) -> str:
         """Renders with Jinja2, as transformers does. Raises `RowRejected` if the template fails."""
         return render_bounded(self._jinja2, {**self._constants, **variables}, "the template refused the row")
+
+    def render_veiled(self, variables: dict[str, Any], trace: Trace) -> str:
+        """Renders variables that have slots, and records in `trace` what the text depends on. Raises `NoFrame`."""
+        if self._traced is None:
+            raise NoFrame
+        token = TRACE.set(trace)
+        try:
+            return render_bounded(self._traced, self._constants | trace.veiled(variables), "")
+        except (RowRejected, UserError):  # the plain rendering will say what is wrong, if anything is
+            raise NoFrame from None
+        finally:
+            TRACE.reset(token)
 
     def render_quickly(self, variables: dict[str, Any]) -> str | None:
         """Renders with minijinja, or returns None if that fails or isn't safe.

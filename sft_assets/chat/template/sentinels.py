@@ -19,7 +19,6 @@ _COMMANDS = re.compile(r"(/\w+\s+)?(.*?)((?<!\s)\s*/\w+\s*)?", re.DOTALL)  # suc
 class Fragment(NamedTuple):
     """A piece of the row's text, wrapped in one pair of sentinels."""
 
-    text: str
     turn: int
     kind: SegmentKind  # `markup` if it takes the kind of whatever surrounds it
     drop_reason: str = ""  # the row is rejected as `dropped_<this>` if the template drops it; empty if it may
@@ -45,11 +44,38 @@ class TextHook:
     def call_name(self, name: str, turn: int) -> str:
         return name
 
+    def tool(self, tool: dict[str, Any]) -> Any:
+        return tool
+
+    def arguments(self, arguments: dict[str, Any] | str) -> Any:
+        return self.data(arguments)
+
     def data(self, value: Any) -> Any:
         return value
 
 
 VERBATIM = TextHook()
+
+
+class FragmentHook(TextHook):
+    """Hands `text` each fragment on its own."""
+
+    def answer(self, text: str, turn: int) -> str:
+        """Passes on an assistant's content, with inline reasoning and inline calls as fragments of their own."""
+        if "<" not in text:
+            return self.text(text, turn, SegmentKind.assistant, "message")
+        opening, reasoning, closing, answer = split_reasoning(text)
+        pieces = [opening, self.text(reasoning, turn, SegmentKind.reasoning, "reasoning"), closing]
+        for index, piece in enumerate(_TOOL_CALL.split(answer)):  # text, tag, call, tag, text, ...
+            if index % 4 == 0:
+                piece = self.text(piece, turn, SegmentKind.assistant, "message")
+            elif index % 4 == 2:
+                piece = self.text(piece, turn, SegmentKind.tool_call, "tool_call")
+            pieces.append(piece)
+        return "".join(pieces)
+
+    def call_name(self, name: str, turn: int) -> str:
+        return self.text(name, turn, SegmentKind.tool_call, "tool_call")
 
 
 class _WrappedName(str):
@@ -68,46 +94,41 @@ class _WrappedName(str):
         return hash(self._bare)
 
 
-class Sentinels(TextHook):
-    """Wraps each fragment as `<nonce><index>o<text><nonce>c`, and finds it again in the rendering.
+class Sentinels(FragmentHook):
+    """Wraps each fragment as `<nonce><index>o<text><nonce>c`, and finds it again in the rendering."""
 
-    Without `keep_text`, one `HIDDEN` character stands in for the text.
-    """
-
-    def __init__(self, control_text: re.Pattern[str], nonce: str = NONCE, keep_text: bool = True) -> None:
+    def __init__(self, control_text: re.Pattern[str], nonce: str) -> None:
         self.fragments: list[Fragment] = []
         self._control_text = control_text
         self._nonce = nonce
-        self._keep_text = keep_text
 
     def text(self, text: str, turn: int, kind: SegmentKind, drop_reason: str) -> str:
         stripped = text.strip()
         if not stripped:
             return text
-        wrapped = f"{self._nonce}{len(self.fragments)}o{stripped if self._keep_text else HIDDEN}{self._nonce}c"
-        self.fragments.append(Fragment(stripped, turn, kind, drop_reason))
+        wrapped = f"{self._nonce}{len(self.fragments)}o{stripped}{self._nonce}c"
+        self.fragments.append(Fragment(turn, kind, drop_reason))
         if stripped is text:
             return wrapped
         start = len(text) - len(text.lstrip())
         return text[:start] + wrapped + text[start + len(stripped) :]
 
-    def answer(self, text: str, turn: int) -> str:
-        """Wraps an assistant's content, with inline reasoning and inline calls as fragments of their own."""
-        if "<" not in text:
-            return self.text(text, turn, SegmentKind.assistant, "message")
-        opening, reasoning, closing, answer = split_reasoning(text)
-        pieces = [opening, self.text(reasoning, turn, SegmentKind.reasoning, "reasoning"), closing]
-        for index, piece in enumerate(_TOOL_CALL.split(answer)):  # text, tag, call, tag, text, ...
-            if index % 4 == 0:
-                piece = self.text(piece, turn, SegmentKind.assistant, "message")
-            elif index % 4 == 2:
-                piece = self.text(piece, turn, SegmentKind.tool_call, "tool_call")
-            pieces.append(piece)
-        return "".join(pieces)
-
     def call_name(self, name: str, turn: int) -> str:
-        wrapped = _WrappedName(self.text(name, turn, SegmentKind.tool_call, "tool_call"))
+        wrapped = _WrappedName(super().call_name(name, turn))
         wrapped._bare = name
+        return wrapped
+
+    def tool(self, tool: dict[str, Any]) -> Any:
+        if isinstance(tool.get("function"), dict):
+            return {key: self._function(item) if key == "function" else self.data(item) for key, item in tool.items()}
+        return self._function(tool)
+
+    def _function(self, function: dict[str, Any]) -> Any:
+        """Wraps a tool's name, which is enough to show that the tool was listed."""
+        key = "name" if isinstance(function.get("name"), str) else "type"
+        wrapped = self.data(function)
+        if isinstance(function.get(key), str):
+            wrapped[key] = self.text(function[key], 0, SegmentKind.markup, "tools")
         return wrapped
 
     def data(self, value: Any) -> Any:

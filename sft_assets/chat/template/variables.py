@@ -56,7 +56,7 @@ def to_variables(conversation: Conversation, notation: Notation, hook: TextHook 
         listed = hook.text(json.dumps(tools, ensure_ascii=False), 0, SegmentKind.markup, "tools")
         messages[0]["functions"] = messages[0].get("functions", "") + listed
     elif tools:
-        variables["tools"] = [_tool(tool, notation, hook) for tool in tools]
+        variables["tools"] = [hook.tool(_in_envelope(tool, notation)) for tool in tools]
     return variables
 
 
@@ -159,25 +159,15 @@ def _call(call: ToolCall, turn: int, notation: Notation, hook: TextHook) -> dict
     function = dict.fromkeys(key for key in call.envelope.get("function", ()) if key in ("name", "arguments"))
     function |= {
         "name": hook.call_name(call.name, turn),
-        "arguments": hook.data(arguments),
+        "arguments": hook.arguments(arguments),
     }
     return {**call.envelope, "type": "function", **envelope, "function": function}
 
 
-def _tool(tool: dict[str, Any], notation: Notation, hook: TextHook) -> dict[str, Any]:
-    if isinstance(tool.get("function"), dict):
-        return {key: _function(value, hook) if key == "function" else hook.data(value) for key, value in tool.items()}
-    function = _function(tool, hook)
-    return {"type": "function", "function": function} if notation.needs_tool_envelope else function
-
-
-def _function(function: dict[str, Any], hook: TextHook) -> dict[str, Any]:
-    """Passes a tool's definition through the hook. Its name is enough to show that the tool was listed."""
-    key = "name" if isinstance(function.get("name"), str) else "type"
-    hooked: dict[str, Any] = hook.data(function)
-    if isinstance(function.get(key), str):
-        hooked = {**hooked, key: hook.text(function[key], 0, SegmentKind.markup, "tools")}
-    return hooked
+def _in_envelope(tool: dict[str, Any], notation: Notation) -> dict[str, Any]:
+    if notation.needs_tool_envelope and not isinstance(tool.get("function"), dict):
+        return {"type": "function", "function": tool}
+    return tool
 
 
 def _document(document: Any, hook: TextHook) -> Any:

@@ -1,0 +1,178 @@
+"""Label a conversation without rendering it, by filling the frame of its shape.
+
+    conversation ─▶ shape + values           template.slots
+                      │ once for each shape
+                    rendering with veils     template.tracing: the template's text, and what it asked of the row's
+                      │ labels.locate
+                    Frame ─▶ fill(values) ─▶ LabelledText
+
+A row that answers one of the template's questions differently gets no text here, and is rendered.
+"""
+
+import marshal
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Hashable
+from itertools import accumulate, pairwise
+from operator import itemgetter
+from typing import Any
+
+from sft_assets.chat.labels.labelled import LabelledText
+from sft_assets.chat.labels.locate import Layout, locate
+from sft_assets.chat.template.conventions import Conventions
+from sft_assets.chat.template.render import ChatTemplate
+from sft_assets.chat.template.sentinels import HIDDEN, Fragment, Placement
+from sft_assets.chat.template.slots import SLOT, NoFrame, Slots, number_of
+from sft_assets.chat.template.variables import to_variables
+from sft_assets.chat.template.veils import Trace
+from sft_assets.core.errors import RowRejected
+from sft_assets.rows.conversation import Conversation
+from sft_assets.tokenizer.reference import Reference
+
+_CACHED_CHARACTERS = 2**22  # of shapes and frames: a few thousand of them, or a few very long ones
+_LONGEST_TEXT = 2**22  # a longer one is left to the sandbox, which has limits for it
+_MOST_COPIES = 8  # of a slot, in a text that a question is about
+
+
+class Frame:
+    """The labelled text of all the conversations of one shape that answer the template's questions alike."""
+
+    def __init__(self, text: str, trace: Trace, layout: Layout, in_sight: list[int]) -> None:
+        self._rewritings = trace.rewritings
+        self._questions = [(ask, _filler(subject), _filler(answer)) for ask, subject, answer in trace.questions]
+        self.in_sight = in_sight
+        self.written = sorted(set(map(number_of, SLOT.findall(text))))
+        self.is_confirmed = False
+
+        stops = sorted({*layout.stops, *(edge for slot in SLOT.finditer(text) for edge in slot.span())} - {0})
+        self._runs = [text[start:stop] for start, stop in pairwise([0, *stops])]
+        self._slots = [(place, number_of(run)) for place, run in enumerate(self._runs) if SLOT.match(run)]
+        self._labels = [layout.labels[bisect_right(layout.stops, stop - 1)] for stop in stops]
+        self._notes = layout.notes
+
+    def fill(self, values: list[Any]) -> LabelledText | None:
+        """Returns a row's labelled text, or None if the row would steer the template. Adds to `values`."""
+        try:
+            for write, source in self._rewritings:
+                values.append(write(values[source]))
+        except (TypeError, ValueError, RecursionError):  # it is no JSON
+            return None
+        for ask, subject, answer in self._questions:
+            if ask(subject(values)) != answer(values):
+                return None
+        runs = self._runs.copy()
+        for place, number in self._slots:
+            runs[place] = values[number]
+        lengths = list(map(len, runs))
+        if sum(lengths) > _LONGEST_TEXT:
+            return None
+        return LabelledText(["".join(runs)], lengths, self._labels, notes=self._notes)
+
+
+def _filler(spelled: Any) -> Callable[[list[Any]], Any]:
+    """Returns a function from a row's values to a question's subject or answer, with its slots filled."""
+    if isinstance(spelled, list | tuple):
+        fillers = list(map(_filler, spelled))
+        return lambda values: type(spelled)([fill(values) for fill in fillers])
+    if not isinstance(spelled, str):
+        return lambda values: spelled
+    if SLOT.fullmatch(spelled):
+        return itemgetter(number_of(spelled))
+    if any(spelled.count(slot) > _MOST_COPIES for slot in set(SLOT.findall(spelled))):
+        raise NoFrame
+    form = SLOT.sub(lambda slot: f"{{{number_of(slot[0])}}}", spelled.replace("{", "{{").replace("}", "}}"))
+    return lambda values: form.format(*values)
+
+
+class Frames:
+    def __init__(self, template: ChatTemplate, conventions: Conventions, reference: Reference) -> None:
+        self._template = template
+        self._conventions = conventions
+        self._reference = reference
+        # `locate` searches for these, and would find them in the row's data, which sentinels don't hide.
+        sought = {*reference.special_ids, *conventions.markers, conventions.reasoning_end, "</think>"} - {""}
+        self._sought = re.compile("|".join(map(re.escape, sought)))
+        self._forbidden = re.compile(f"{self._sought.pattern}|{SLOT.pattern}")
+        self._special_halves, self._sought_halves = _Halves(reference.special_ids), _Halves(sought)
+        self._frames: dict[Hashable, Frame | None] = {}
+        self._cached_characters = 0
+
+    def label(self, conversation: Conversation) -> LabelledText | None:
+        """Returns what rendering the conversation and locating its messages would, or None if that may differ."""
+        try:
+            frame, values = self._frame_and_values(conversation)
+        except NoFrame:
+            return None
+        labelled = frame and frame.fill(values)
+        if not (frame and labelled):
+            return None
+        if self._reference.spells_special("".join([values[number] for number in frame.written])):
+            return None
+        if frame.in_sight and self._sought.search("".join([values[number] for number in frame.in_sight])):
+            return None
+        frame.is_confirmed = frame.is_confirmed or self._renders_as(conversation, labelled.parts[0])
+        return labelled if frame.is_confirmed else None
+
+    def _frame_and_values(self, conversation: Conversation) -> tuple[Frame | None, list[Any]]:
+        slots = Slots(self._forbidden)
+        variables = to_variables(conversation, self._conventions.notation, slots)
+        roles = [message.role for message in conversation.messages]
+        try:
+            packed = marshal.dumps((variables, roles), 2)  # unlike `==`, it tells 1 from True and sees the keys' order
+        except ValueError:  # a date, say
+            raise NoFrame from None
+        shape = (packed, *slots.origins)
+        try:
+            return self._frames[shape], slots.values
+        except KeyError:
+            pass
+        if self._cached_characters > _CACHED_CHARACTERS:
+            self._frames.clear()
+            self._cached_characters = 0
+        self._cached_characters += len(packed)
+        try:
+            frame = self._make_frame(variables, Trace(slots.origins), roles)
+        except (NoFrame, RowRejected):
+            frame = None
+        self._frames[shape] = frame
+        return frame, slots.values
+
+    def _make_frame(self, variables: dict[str, Any], trace: Trace, roles: list[Any]) -> Frame:
+        if self._conventions.notation.needs_tools and "tools" not in variables:
+            raise NoFrame
+        text = self._template.render_veiled(variables, trace)
+        self._cached_characters += len(text)
+        placements, in_sight = [], []
+        pieces = SLOT.split(text + HIDDEN)  # text, slot, text, ...
+        for before, slot, after, stop in zip(
+            pieces[::2], pieces[1::2], pieces[2::2], list(accumulate(map(len, pieces)))[1::2], strict=False
+        ):
+            source = trace.source_of(number_of(slot))
+            is_hidden = trace.origins[source][0] == "fragment"
+            if (self._special_halves if is_hidden else self._sought_halves).meet(before, after):
+                raise NoFrame
+            placements.append(Placement(stop - 1, stop, source))
+            in_sight += [] if is_hidden else [number_of(slot)]
+        fragments = [Fragment(*origin[1:]) for origin in trace.origins]
+        awaits_answer = "add_generation_prompt" in variables
+        layout = locate(SLOT.sub(HIDDEN, text), placements, fragments, roles, self._conventions, awaits_answer)
+        return Frame(text, trace, layout, in_sight)
+
+    def _renders_as(self, conversation: Conversation, text: str) -> bool:
+        variables = to_variables(conversation, self._conventions.notation)
+        return text == self._template.render_quickly(variables) or text == self._template.render(variables)
+
+
+class _Halves:
+    """Tells whether a slot's text could spell one of some markers together with the template's text beside it."""
+
+    def __init__(self, markers: Collection[str]) -> None:
+        self._starts = {marker[:cut] for marker in markers for cut in range(1, len(marker))}
+        self._ends = {marker[cut:] for marker in markers for cut in range(1, len(marker))}
+        self._middles = [marker[1:-1] for marker in markers]
+        self._sizes = range(1, max(map(len, markers), default=0))
+
+    def meet(self, before: str, after: str) -> bool:
+        if any(before[-size:] in self._starts or after[:size] in self._ends for size in self._sizes):
+            return True
+        return any(after in middle for middle in self._middles)

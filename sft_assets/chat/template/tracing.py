@@ -1,0 +1,163 @@
+"""The sandbox in which a template meets veils. It lets them through only where the outcome is known for any text."""
+
+import json
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any
+
+from jinja2 import nodes
+from jinja2.runtime import Macro
+from jinja2.utils import Namespace
+
+from sft_assets.chat.template.slots import SLOT, NoFrame
+from sft_assets.chat.template.veils import (
+    TRACE,
+    Veil,
+    VeiledLength,
+    VeiledObject,
+    VeiledText,
+    require_small,
+    spelling_of,
+)
+from sft_assets.core.sandbox import Sandbox
+
+# These would work on what was written, where slots are plain characters.
+_UNTRACEABLE = (nodes.EvalContextModifier, nodes.FilterBlock, nodes.Block)
+_TYPE_TESTS = ("string", "mapping", "iterable", "sequence", "number", "integer", "float", "boolean", "callable")
+# These only pass a value on, compare it, or see whether it is there.
+_BLIND_FILTERS = ("default", "d", "_read", "_hold")
+_BLIND_TESTS = ("defined", "undefined", "none", "true", "false", "eq", "equalto", "==", "ne", "!=", "in")
+
+
+def is_traceable(template: nodes.Template) -> bool:
+    texts = (str(node.as_const()) for node in template.find_all(nodes.Const))
+    texts_between = (node.data for node in template.find_all(nodes.TemplateData))
+    return template.find(_UNTRACEABLE) is None and not SLOT.search("".join([*texts, *texts_between]))
+
+
+class TracingSandbox(Sandbox):
+    """Runs the code that a `Sandbox` with a `finalize` has compiled."""
+
+    def __init__(self, place: str, filters: dict[str, Any]) -> None:
+        super().__init__(place, filters, finalize=spelling_of)
+        self.filters = {
+            name: each if name in _BLIND_FILTERS else _guarded(each, _VEILED_FILTERS.get(name))
+            for name, each in self.filters.items()
+        }
+        self.tests = {
+            name: each if name in _BLIND_TESTS else _guarded(each, _on_example(each) if name in _TYPE_TESTS else None)
+            for name, each in self.tests.items()
+        }
+        self.filters["join"] = _joining(self.filters["join"])
+        self.filters["_concat"] = lambda values: self.concat(map(spelling_of, values))
+        self.filters["random"] = self.globals["lipsum"] = _by_chance
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if not isinstance(obj, Veil):
+            return super().getattr(obj, attribute)
+        if isinstance(obj, VeiledText) and attribute in obj.METHODS:
+            return lambda *args: obj.call(attribute, *args)
+        if isinstance(obj, VeiledText) and not hasattr(str, attribute):
+            return self.undefined(name=attribute)
+        raise NoFrame
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _require_unveiled(obj, argument)
+        return super().getitem(obj, argument)
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if not (isinstance(left, Veil) or isinstance(right, Veil)):
+            return super().call_binop(context, operator, left, right)
+        if operator != "+" or not {type(left), type(right)} <= {str, VeiledText}:
+            raise NoFrame
+        return VeiledText(super().call_binop(context, "+", spelling_of(left), spelling_of(right)))
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (isinstance(function, Macro) or function is Namespace):
+            _require_unveiled(*args, *kwargs.values())
+        return super().call(context, function, *args, **kwargs)
+
+    @staticmethod
+    def concat(pieces: Iterable[str]) -> Any:
+        return TRACE.get().veiled(Sandbox.concat(pieces))
+
+
+def _require_unveiled(*values: Any) -> None:
+    for value in values:
+        if isinstance(value, Veil):
+            raise NoFrame
+
+
+def _guarded(function: Callable[..., Any], for_veil: Callable[..., Any] | None) -> Callable[..., Any]:
+    """Returns a filter or a test that leaves a veil to `for_veil`, and takes none as an argument."""
+    place = int(hasattr(function, "jinja_pass_arg"))  # of the value, which may follow Jinja's own argument
+
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if for_veil and isinstance(args[place], Veil):
+            require_small(*args[place + 1 :], *kwargs.values())
+            return for_veil(*args[place:], **kwargs)
+        _require_unveiled(*args, *kwargs.values())
+        return function(*args, **kwargs)
+
+    return guarded
+
+
+def _joining(join: Callable[..., str]) -> Callable[..., Any]:
+    @wraps(join)
+    def joining(context: Any, items: Any, d: Any = "") -> Any:
+        return TRACE.get().veiled(join(context, list(map(spelling_of, items)), spelling_of(d)))
+
+    return joining
+
+
+def _on_example(test: Callable[..., Any]) -> Callable[[Veil], Any]:
+    return lambda veil: test(veil.example)
+
+
+def _by_chance(*_: Any, **__: Any) -> None:
+    raise NoFrame
+
+
+def _string(veil: Veil) -> VeiledText:
+    return VeiledText(spelling_of(veil))
+
+
+def _length(veil: Veil) -> VeiledLength:
+    if not isinstance(veil, VeiledText):
+        raise NoFrame
+    return VeiledLength(veil.spelling)
+
+
+def _lower(veil: Veil) -> VeiledText:
+    if not SLOT.fullmatch(slot := spelling_of(veil)):  # a sigma's case depends on its neighbours
+        raise NoFrame
+    return VeiledText(TRACE.get().rewrite(str.lower, slot))
+
+
+def _tojson(
+    veil: Veil, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> VeiledText:
+    encode = json.JSONEncoder(
+        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    ).encode
+    if isinstance(veil, VeiledObject):
+        return VeiledText(TRACE.get().rewrite(encode, veil.spelling))
+
+    def escape(text: str) -> str:  # which goes a character at a time
+        return encode(text)[1:-1]
+
+    pieces = SLOT.split(spelling_of(veil))  # text, slot, text, ...
+    pieces[::2] = map(escape, pieces[::2])
+    pieces[1::2] = [TRACE.get().rewrite(escape, slot) for slot in pieces[1::2]]
+    return VeiledText(f'"{"".join(pieces)}"')
+
+
+_VEILED_FILTERS: dict[str, Callable[..., Any]] = {
+    "length": _length,
+    "lower": _lower,
+    "string": _string,
+    "tojson": _tojson,
+    "trim": lambda veil, chars=None: _string(veil).call("strip", chars),
+    "replace": lambda veil, old, new: _string(veil).call("replace", old, new),
+}
