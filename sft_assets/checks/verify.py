@@ -9,6 +9,7 @@ import numpy as np
 
 from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.part_faults import faults_of_parts
+from sft_assets.checks.row_fates import check_row_table
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch
 from sft_assets.core.errors import Damaged
@@ -17,6 +18,7 @@ from sft_assets.formats import megatron, messages
 from sft_assets.formats.dataset import Dataset, datasets_without_manifest, find_dataset_folder
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.manifest import Manifest, read_manifest
+from sft_assets.published.row_table import open_row_table
 from sft_assets.store.fingerprint import checksum
 from sft_assets.store.records import is_damaged
 
@@ -55,6 +57,7 @@ def verify(path: Path, tokenizer: str | None = None) -> Findings:
         chunked = bool(manifest.settings.get("chunk"))
         if messages.NAME in manifest.formats:
             _scan_lines(manifest, files, findings)
+        _scan_rows(manifest, files, findings)
     elif (path / "index" / "files.json").exists():
         return Findings(problems=[f"{path / 'manifest.json'} is missing.", _REMEDY])
     else:
@@ -111,6 +114,16 @@ def _scan_lines(manifest: Manifest, folder: Path, findings: Findings) -> None:
             findings.passed.append(f"{messages.NAME}/{split}: {rows:,} rows")
         except Damaged as error:
             findings.problems.append(str(error))
+
+
+def _scan_rows(manifest: Manifest, folder: Path, findings: Findings) -> None:
+    """Compares the row table, if there is one, with the manifest, the index and the ledger."""
+    try:
+        if (rows := open_row_table(manifest, folder)) is not None:
+            check_row_table(rows, manifest, folder)
+            findings.passed.append(f"each of {len(rows):,} rows has one fate")
+    except Damaged as error:
+        findings.problems.append(str(error))
 
 
 def _scan(dataset: Dataset, vocabulary: Vocabulary | None, chunked: bool, findings: Findings) -> None:

@@ -2,7 +2,7 @@
 
     for each slice of the shards             for each block of the output
     collect ─▶ dedup ─▶ choose ─▶ deal ═══▶  arrange ─▶ save ─▶ Plan
-                           └─▶ account, ledger ──────────────────┘
+                           └─▶ account, ledger, fates ───────────┘
 
 Slices and blocks have about `BLOCK_ROWS` rows. Each step is a task for each of them, which leaves files for the next.
 """

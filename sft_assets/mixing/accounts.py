@@ -12,6 +12,7 @@ from sft_assets.mixing.candidates import row_starts, usable
 from sft_assets.mixing.chunking import Leftovers
 from sft_assets.mixing.collect import load_candidates
 from sft_assets.mixing.deal import load_usage
+from sft_assets.mixing.fates import save_fates
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.left_out import save_ledger_part
@@ -54,7 +55,7 @@ class SourceAccounts:
 
 
 def count_sources(steps: Steps, leftovers: Leftovers) -> list[Counts]:
-    """Returns each source's counts, and stores each slice's part of the ledger."""
+    """Returns each source's counts, and stores each slice's part of the ledger and of the row table."""
     job, tails = steps.job, leftovers.tail_uses
     tail_slices = job.slice_of_shard[tails["shard"]]
     totals = [Counts(Counter(), Counter(), 0, []) for _ in job.keys]
@@ -70,6 +71,7 @@ def _count(task: Task, tails: np.ndarray) -> dict[int, Counts]:
     save_ledger_part(task, candidates)
     first_of_shards = np.searchsorted(candidates["shard"], tails["shard"])
     in_tails = np.bincount(first_of_shards + tails["entry"], minlength=len(candidates))
+    save_fates(task, candidates, usage, in_tails)
     return {
         source: _count_source(job, candidates[own], usage[own], in_tails[own])
         for source, own in runs_of(candidates["source"])

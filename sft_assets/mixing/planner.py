@@ -15,6 +15,7 @@ from sft_assets.mixing.choose import choose
 from sft_assets.mixing.chunking import Leftovers
 from sft_assets.mixing.collect import collect_candidates
 from sft_assets.mixing.deal import USE, Amounts, apply_choice, deal
+from sft_assets.mixing.fates import join_fates
 from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.left_out import join_ledger
 from sft_assets.mixing.plan import PLACE, PlanRecord
@@ -23,6 +24,7 @@ from sft_assets.mixing.save import Block, add_histograms, save_index
 from sft_assets.mixing.steps import Steps
 from sft_assets.published.example_index import ORIGIN, STARTS
 from sft_assets.published.manifest import rejected_by_reason
+from sft_assets.published.row_table import ROW
 from sft_assets.store.fingerprint import seal_folder
 from sft_assets.store.room import require_room
 
@@ -47,7 +49,7 @@ def make_plan(steps: Steps, inputs: MixInputs, folder: Path, fingerprint: str) -
 def finish_plan(
     steps: Steps, inputs: MixInputs, blocks: list[Block], leftovers: Leftovers, folder: Path, fingerprint: str
 ) -> PlanRecord:
-    """Accounts for the sources, and joins the blocks and the ledger in the plan's folder."""
+    """Accounts for the sources, and joins the blocks, the ledger and the row table in the plan's folder."""
     written = {split: np.zeros(len(inputs.sources), np.int64) for split in ("train", "val")}
     for block in blocks:
         written[block.split] += block.tokens_by_source
@@ -59,6 +61,7 @@ def finish_plan(
 
     splits = save_index(steps, blocks, folder)
     join_ledger(steps.job, accounts.STEP, folder)
+    join_fates(steps, accounts.STEP, folder)
     contributions = {key: own.contribution for key, own in settled.items()}
     balance = add_balances(steps.job.keys, [block.balance for block in blocks if block.split == "train"])
     return PlanRecord(
@@ -86,7 +89,8 @@ def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     examples = tokens / (rules.row_length or 1) if rules.chunk or rules.packed else pieces
     outputs = sum(OUTPUTS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
     what = f"datasets.{target.name}: its {examples:,.0f} examples and {tokens:,} tokens"
-    require_room(inputs.root.path, pieces * _BYTES_A_PIECE + outputs, what)
+    row_table = 2 * ROW.itemsize * sum(source.tally.read for source in inputs.sources)  # in parts, and joined
+    require_room(inputs.root.path, pieces * _BYTES_A_PIECE + row_table + outputs, what)
 
 
 def _why_empty(inputs: MixInputs, counts: list[accounts.Counts], settled: dict[str, accounts.SourceAccounts]) -> str:

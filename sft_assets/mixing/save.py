@@ -116,7 +116,7 @@ def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Plac
     targets = {}
     for name, (pattern, dtype) in _ARRAYS.items():
         path = folder / pattern.format(split)
-        targets[name] = path, _create_array(path, dtype, int(entries[name][-1])) + entries[name] * dtype.itemsize
+        targets[name] = path, create_array(path, dtype, int(entries[name][-1])) + entries[name] * dtype.itemsize
     return [
         _Placement(
             number,
@@ -127,7 +127,7 @@ def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Plac
     ]
 
 
-def _create_array(path: Path, dtype: np.dtype, length: int) -> int:
+def create_array(path: Path, dtype: np.dtype, length: int) -> int:
     """Creates a `.npy` file of zeros, and returns the size of its header."""
     header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
     with path.open("wb") as file:

@@ -31,9 +31,9 @@ class ExampleIndex:
     def __init__(self, folder: Path, split: str) -> None:
         self._folder = folder
         self._files = (folder / "files.json").read_bytes()  # now, since the folder may be replaced
-        self.starts = _map(folder / f"{split}.examples.npy", STARTS)
-        self.pieces = _map(folder / f"{split}.pieces.npy", ORIGIN)
-        self.segments = _map(folder / f"{split}.segments.npy", SEGMENT)
+        self.starts = map_records(folder / f"{split}.examples.npy", STARTS)
+        self.pieces = map_records(folder / f"{split}.pieces.npy", ORIGIN)
+        self.segments = map_records(folder / f"{split}.segments.npy", SEGMENT)
         if not len(self.starts):
             raise Damaged(f"{folder / split}.examples.npy is damaged: it is empty.")
 
@@ -85,7 +85,7 @@ class ExampleIndex:
         return tuple(origins)
 
 
-def _map(path: Path, dtype: np.dtype) -> np.ndarray:
+def map_records(path: Path, dtype: np.dtype) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, "r")
     except (ValueError, TypeError, ArithmeticError, SyntaxError, TokenError) as error:  # the header is Python's syntax

@@ -29,7 +29,7 @@ from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
-VERSION = 3
+VERSION = 4
 # Writes a plan's files into a folder, given the steps, the inputs, that folder and the plan's fingerprint.
 Planner = Callable[[Steps, MixInputs, Path, str], PlanRecord]
 

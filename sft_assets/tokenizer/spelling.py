@@ -26,7 +26,7 @@ class Spelling:
         for token, id in vocabulary.items():
             if token.lstrip("Ġ▁").isascii() and not token.startswith("<0x"):
                 continue
-            data = _bytes_of(token, byte_level)
+            data = bytes_of(token, byte_level)
             text = data.decode(errors="replace")
             self.widths[id] = len(data.translate(None, _CONTINUATION_BYTES))
             self.is_rare[id] = "\ufffd" in text or (not text.isascii() and has_unassigned(text))
@@ -38,7 +38,7 @@ class Spelling:
         return text[:1] not in ("", " ", "▁") and str(self._tokenizer.id_to_token(ids[0])).startswith("▁")
 
 
-def _bytes_of(token: str, byte_level: bool) -> bytes:
+def bytes_of(token: str, byte_level: bool) -> bytes:
     if byte_level:
         return token.translate(_BYTE_OF).encode("latin-1", "replace")
     if re.fullmatch("<0x[0-9A-F]{2}>", token):  # SentencePiece's byte fallback
