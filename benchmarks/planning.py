@@ -34,7 +34,7 @@ from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.workers.workers import Workers
 
 _SHARD_ROWS = 50_000
-_SOURCES = {"web": 0.7, "code": 0.25, "books": 0.05}  # of the rows
+SOURCES = {"web": 0.7, "code": 0.25, "books": 0.05}  # of the rows
 _DUPLICATES = 0.02
 _OPEN_FILES = 1024
 
@@ -66,7 +66,7 @@ def make_shards(bench: Bench, rows: int) -> int:
     """Stores the sources, as documents of 2 to 10 tokens, and returns how many tokens they have with their EOS."""
     bench.clear()
     store, total = Store.at(str(bench.root)), 0
-    for key, share in _SOURCES.items():
+    for key, share in SOURCES.items():
         files = [_make_file(store, f"{key}-{number}") for number in range(max(round(rows * share / _SHARD_ROWS), 1))]
         tally = add_tallies(file.tally for file in files)
         index = SourceIndex(key, f"{key}-{rows}", {}, Shape("text", "text"), None, files, tally, [])
@@ -98,8 +98,8 @@ def _run(bench: Bench, stage: str, settings: dict[str, Any], workers: int) -> Me
         "root": str(bench.root),
         "workers": workers,
         "tokenizer": {"name": str(bench.tokenizer)},
-        "sources": {key: {"path": key} for key in _SOURCES},
-        "datasets": {"d": {"sources": list(_SOURCES), "outputs": "megatron", **settings}},
+        "sources": {key: {"path": key} for key in SOURCES},
+        "datasets": {"d": {"sources": list(SOURCES), "outputs": "megatron", **settings}},
     }
     whole = measure([sys.executable, "-m", __name__, stage, json.dumps(recipe), seconds])
     return Measure(float(seconds.read_text()), whole.peak_bytes)
@@ -114,7 +114,7 @@ def _time_stage(stage: str, recipe: Recipe) -> float:
     """Returns the seconds of one stage, with starting its workers and checking what it reads."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     target, store = select_all(recipe).targets["d"], Store.at(recipe.root)
-    indexes = {key: index for key in _SOURCES if (index := stored_index(key, store))}
+    indexes = {key: index for key in SOURCES if (index := stored_index(key, store))}
     tokens = Tokenized(FrozenTokenizer.load(Path(recipe.tokenizer.name)).info, indexes, {})
     with Workers.of("local", recipe.workers) as workers:
         started = time.perf_counter()

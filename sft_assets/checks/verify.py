@@ -106,11 +106,10 @@ def _stray_files(manifest: Manifest, folder: Path) -> Iterator[str]:
 
 def _scan_lines(manifest: Manifest, folder: Path, findings: Findings) -> None:
     """Compares each line of `messages` with the index."""
-    has_whole_rows = not (manifest.settings.get("chunk") or manifest.settings.get("overlong") == "split")
     for split in manifest.splits:
         path, index = messages.path_of(folder / messages.NAME, split), ExampleIndex(folder / "index", split)
         try:
-            rows, _ = check_lines(path, map(read_span, spans_of(path)), origins_of(index), has_whole_rows)
+            rows, _ = check_lines(path, map(read_span, spans_of(path)), origins_of(index), manifest.has_whole_rows)
             findings.passed.append(f"{messages.NAME}/{split}: {rows:,} rows")
         except Damaged as error:
             findings.problems.append(str(error))

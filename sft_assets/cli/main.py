@@ -25,6 +25,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done,
 DataPath = Annotated[
     Path, typer.Argument(help="A dataset's folder, one of its formats, or a file or prefix.", show_default=False)
 ]
+Folder = Annotated[Path, typer.Argument(help="A published dataset's folder.", show_default=False)]
 Tokenizer = Annotated[str | None, typer.Option(help="A Hub name or folder, for files from other tools.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, on failure too.")]
 
@@ -119,6 +120,35 @@ def verify(path: DataPath, tokenizer: Tokenizer = None, as_json: Json = False) -
     from sft_assets.cli.verify import run_verify
 
     return run_verify(path, tokenizer)
+
+
+@app.command()
+def trace(
+    dataset: Folder,
+    row: Annotated[str, typer.Argument(help="SOURCE:ROW, or SOURCE:FILE:ROW. Rows count from 1.", show_default=False)],
+    as_json: Json = False,
+) -> Document:
+    """Say which examples hold a row, or why none does."""
+    from sft_assets.cli.trace import run_trace
+
+    return run_trace(dataset, row)
+
+
+@app.command()
+def search(
+    dataset: Folder,
+    text: Annotated[str, typer.Argument(help="Put `--` before a text that starts with a dash.", show_default=False)],
+    regex: Annotated[bool, typer.Option("--regex", help="The text is a regular expression.")] = False,
+    trained: Annotated[bool, typer.Option("--trained", help="Look only at what is trained.")] = False,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=0, help="How many to list: by default 20, and all with --json.")
+    ] = None,
+    as_json: Json = False,
+) -> Document:
+    """Find the examples that hold a text, and the rows that it came from."""
+    from sft_assets.cli.search import run_search
+
+    return run_search(dataset, text, regex, trained, limit, as_json)
 
 
 @app.command(add_help_option=False)

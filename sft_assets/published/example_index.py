@@ -4,6 +4,8 @@ It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/
 """
 
 import json
+from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, pairwise
 from pathlib import Path
@@ -14,7 +16,7 @@ import numpy as np
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.examples import Origin
-from sft_assets.core.ragged import Ragged
+from sft_assets.core.ragged import Ragged, in_blocks
 from sft_assets.core.segments import SEGMENT, SegmentKind
 
 # Where each example starts in the tokens, the pieces and the segments, with one entry more for the end.
@@ -74,6 +76,26 @@ class ExampleIndex:
 
     def segments_of(self, start: int, stop: int) -> Ragged:
         return Ragged(self.segments, self.starts["segment"]).slice(start, stop)
+
+    def pieces_from(self, file: int, row: int) -> Iterator[np.ndarray]:
+        """Yields the numbers of the pieces that came from a row, in runs that split no example. It reads them all."""
+        for examples in in_blocks(len(self), 1 << 18):
+            first, stop = self.starts["piece"][[examples.start, examples.stop]].tolist()
+            found = first + np.flatnonzero(self.pieces["row"][first:stop] == row)
+            if len(found := found[self.pieces["file"][found] == file]):
+                yield found
+
+    def examples_holding(self, pieces: np.ndarray) -> np.ndarray:
+        """Returns the example of each of these pieces, which are in order."""
+        firsts = self.starts["piece"]
+        # NumPy would copy the whole of this strided view to search it.
+        low, high = (bisect_right(firsts, piece) for piece in pieces[[0, -1]].tolist())
+        return low - 1 + np.searchsorted(firsts[low:high], pieces, side="right")
+
+    def place_of(self, piece: int) -> tuple[int, int]:
+        """Returns a piece's example, and the token of that at which it starts."""
+        example = bisect_right(self.starts["piece"], piece) - 1
+        return example, int(self.pieces["length"][self.starts["piece"][example] : piece].sum())
 
     def origins(self, example: int) -> tuple[Origin, ...]:
         origins = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -40,6 +41,17 @@ def write_ledger(folder: Path, tables: Iterable[pa.Table]) -> None:
     with pq.ParquetWriter(folder / LEDGER, SCHEMA, compression="zstd") as writer:
         for table in tables:
             writer.write_table(table.cast(SCHEMA))
+
+
+def find_drop(folder: Path, source: str, file: str, row: int) -> Drop | None:
+    """Returns a row's drop. It reads a row group whole only if that has the row."""
+    ledger = pq.ParquetFile(folder / LEDGER, read_dictionary=["source", "file"])
+    for group in range(ledger.num_row_groups):
+        origins = ledger.read_row_group(group, ["source", "file", "row"])
+        for number in np.flatnonzero(np.from_dlpack(origins["row"].combine_chunks()) == row).tolist():
+            if origins.slice(number, 1).to_pylist() == [{"source": source, "file": file, "row": row}]:
+                return Drop(**ledger.read_row_group(group).slice(number, 1).to_pylist()[0])
+    return None
 
 
 def summarize_drops(manifest: Manifest, folder: Path, each: int) -> list[DropSummary]:

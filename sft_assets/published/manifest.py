@@ -133,6 +133,11 @@ class Manifest(msgspec.Struct, frozen=True):
         return LAYOUTS[self.kind] if self.kind else None
 
     @property
+    def has_whole_rows(self) -> bool:
+        """Whether no document goes on from one example into another."""
+        return not (self.settings.get("chunk") or self.settings.get("overlong") == "split")
+
+    @property
     def plural(self) -> str:
         """What people call its examples."""
         if self.layout:

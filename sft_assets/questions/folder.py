@@ -1,6 +1,5 @@
 """A published folder, opened for questions. It needs no recipe and no store."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,10 +59,10 @@ def reading(path: Path) -> Iterator[Published]:
 
 
 def _home_of(path: Path) -> Path:
-    if ":/" in os.fspath(path) and not path.exists():
+    if ":/" in str(path) and not path.exists():
         raise UserError("A dataset is memory-mapped, so copy its folder to a local disk first.")
     if not path.exists():
         raise UserError(f"{path} doesn't exist.")
-    if home := find_dataset_folder(Path(os.path.abspath(path))):
+    if home := find_dataset_folder(path.absolute()):
         return home
     raise UserError(f"{path} has no manifest.json. Name a dataset's folder, such as `out/datasets/sft`.")

@@ -42,9 +42,13 @@ class LineTexts:
             yield np.fromiter((number for number, _ in hits), np.int64)
             return
         files = {file: number for number, file in enumerate(self._dataset.files)}
-        keys = np.fromiter((files.get((row["source"], row["file"]), -1) << 40 | row["row"] for _, row in hits), np.int64)
+        keys = np.fromiter(
+            (files.get((row["source"], row["file"]), -1) << 40 | row["row"] for _, row in hits), np.int64
+        )
         wanted, pieces = distinct(keys), self._dataset.indexes[split].pieces
-        found = [block.start + np.flatnonzero(are_among(_keys(pieces[block]), wanted)) for block in in_blocks(len(pieces))]
+        found = [
+            block.start + np.flatnonzero(are_among(_keys(pieces[block]), wanted)) for block in in_blocks(len(pieces))
+        ]
         yield np.concatenate(found)
 
     def stretches(self, split: str, piece: int, trained_only: bool = False) -> list[str]:
@@ -88,10 +92,14 @@ class LineTexts:
     def _open(self, split: str) -> pa.Array:
         """Returns a split's lines, as an array over its mapped file."""
         data = map_array(self._path(split), np.uint8)
-        ends = [np.flatnonzero(data[block] == ord("\n")) + block.start + 1 for block in in_blocks(len(data), _SCAN_BYTES)]
+        ends = [
+            np.flatnonzero(data[block] == ord("\n")) + block.start + 1 for block in in_blocks(len(data), _SCAN_BYTES)
+        ]
         offsets = np.concatenate([np.zeros(1, np.int64), *ends])
         if self._dataset.manifest.has_whole_rows and len(offsets) - 1 != len(self._dataset.indexes[split].pieces):
-            raise Damaged(f"{self._path(split)} has {len(offsets) - 1:,} lines, and its index has another number of rows.")
+            raise Damaged(
+                f"{self._path(split)} has {len(offsets) - 1:,} lines, and its index has another number of rows."
+            )
         return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
 
 
@@ -109,7 +117,7 @@ def _stretches(row: dict[str, Any], trained_only: bool) -> Iterator[str]:
         if turn["role"] == "assistant" and turn.get("weight") != 0:
             if detail := turn.get("train_detail"):
                 spans = ((own["begin_offset"], own["end_offset"] + 1) for own in detail if own["train"])
-                turn = turn | {"content": [turn["content"][start:stop] for start, stop in spans]}  # noqa: PLW2901
+                turn = turn | {"content": [turn["content"][start:stop] for start, stop in spans]}
             yield from _strings(turn)
 
 

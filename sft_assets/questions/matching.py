@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,32 +44,56 @@ class Table:
     source_of_file: np.ndarray  # numbered alike in both tables
 
 
+class Drawn(NamedTuple):
+    """A row that changed, by its position in each table that has it."""
+
+    change: Change
+    old: int | None
+    new: int | None
+
+
 @dataclass(frozen=True)
 class Pairing:
     counts: np.ndarray  # [sources, changes]; by a row's new source, if it has one
-    samples: dict[Change, list[tuple[int | None, int | None]]]  # positions in the old table and in the new
+    samples: list[Drawn]
+
+
+class _Run(NamedTuple):
+    """Rows that changed in one way."""
+
+    change: Change
+    entries: np.ndarray  # as they are now; or as they were, if they were removed
+    partners: np.ndarray | None = None  # their positions in the old table, if both have them
+
+    def draw(self, count: int) -> Iterator[Drawn]:
+        """Yields those with the lowest ids, which is a fair draw and the same each time."""
+        for index in np.argsort(self.entries["id"], kind="stable")[:count]:
+            position = int(self.entries["position"][index])
+            if self.change == Change.removed:
+                yield Drawn(self.change, position, None)
+            else:
+                yield Drawn(self.change, None if self.partners is None else int(self.partners[index]), position)
 
 
 def pair_rows(old: Table, new: Table, sources: int, scratch: Path | None = None) -> Pairing:
-    counts = np.zeros((sources, len(Change)), np.int64)
-    drawn: dict[Change, list[tuple[int | None, int | None]]] = {change: [] for change in Change if change != Change.same}
+    counts, samples = np.zeros((sources, len(Change)), np.int64), list[Drawn]()
     with TemporaryDirectory(prefix="sft-assets-", dir=scratch) as folder:
-        for change, before, after in _changes(old, new, Path(folder)):
-            counts[:, change] += np.bincount((before if after is None else after)["source"], minlength=sources)  # type: ignore[index]
-            if change != Change.same and len(drawn[change]) < SAMPLES:
-                drawn[change] += _draw(before, after, SAMPLES - len(drawn[change]))
-    return Pairing(counts, {change: sorted(own) for change, own in drawn.items() if own})
+        for run in _runs(old, new, Path(folder)):
+            wanted = SAMPLES - counts[:, run.change].sum()
+            if wanted > 0 and run.change != Change.same:
+                samples += run.draw(wanted)
+            counts[:, run.change] += np.bincount(run.entries["source"], minlength=sources)
+    return Pairing(counts, sorted(samples))
 
 
-def _changes(old: Table, new: Table, folder: Path) -> Iterator[tuple[Change, np.ndarray | None, np.ndarray | None]]:
-    """Yields runs of rows that changed in one way: as they were, and as they are."""
+def _runs(old: Table, new: Table, folder: Path) -> Iterator[_Run]:
     blocks = list(in_blocks(max(len(old.rows), len(new.rows)), BUCKET_ROWS))
     count = len(blocks)
     for number, block in enumerate(blocks):
         before, after = _entries(old, block), _entries(new, block)
         # Most rebuilds leave most rows where they were, and those need no sorting.
         unmoved = _are_alike(before, after)
-        yield Change.same, None, after[: len(unmoved)].compress(unmoved)
+        yield _Run(Change.same, after[: len(unmoved)].compress(unmoved))
         for side, entries in (("old", before), ("new", after)):
             is_left = entries["fate"] <= RowFate.val
             is_left[: len(unmoved)] &= ~unmoved
@@ -79,7 +104,7 @@ def _changes(old: Table, new: Table, folder: Path) -> Iterator[tuple[Change, np.
             gather((folder / f"{side}{number}" for number in range(count)), _ENTRY, bucket, count)
             for side in ("old", "new")
         )
-        yield from _changes_in_bucket(before, after)
+        yield from _runs_in_bucket(before, after)
 
 
 def _entries(table: Table, block: slice) -> np.ndarray:
@@ -99,16 +124,14 @@ def _are_alike(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.logical_and.reduce([*are_equal, after["fate"] <= RowFate.val])
 
 
-def _changes_in_bucket(
-    before: np.ndarray, after: np.ndarray
-) -> Iterator[tuple[Change, np.ndarray | None, np.ndarray | None]]:
+def _runs_in_bucket(before: np.ndarray, after: np.ndarray) -> Iterator[_Run]:
     for change, fields in _ROUNDS:
         if len(before) and len(after):
             olds, news = _pairs(_keys(before, fields), _keys(after, fields))
-            yield change, before.take(olds), after.take(news)
+            yield _Run(change, after.take(news), before["position"][olds])
             before, after = _without(before, olds), _without(after, news)
-    yield Change.removed, before, None
-    yield Change.added, None, after
+    yield _Run(Change.removed, before)
+    yield _Run(Change.added, after)
 
 
 def _without(entries: np.ndarray, indexes: np.ndarray) -> np.ndarray:
@@ -132,10 +155,3 @@ def _pairs(olds: np.ndarray, news: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     partners = np.searchsorted(news, olds) + copy_numbers
     is_paired = (partners < len(news)) & (news.take(partners, mode="clip") == olds)
     return old_order[is_paired], new_order[partners[is_paired]]
-
-
-def _draw(before: np.ndarray | None, after: np.ndarray | None, count: int) -> list[tuple[int | None, int | None]]:
-    """Returns the positions of the rows with the lowest ids, which is a fair draw and the same each time."""
-    lowest = np.argsort((before if after is None else after)["id"], kind="stable")[:count]  # type: ignore[index]
-    olds, news = ([None] * len(lowest) if own is None else own["position"][lowest].tolist() for own in (before, after))
-    return list(zip(olds, news, strict=True))

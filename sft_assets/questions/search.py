@@ -12,8 +12,6 @@ from sft_assets.questions.folder import Published
 from sft_assets.questions.query import Query
 from sft_assets.questions.texts import texts_of
 
-CONTEXT = 60  # characters on each side of a hit
-
 
 class Match(msgspec.Struct, frozen=True, gc=False):
     """A row of an example, which has one hit or more."""
@@ -47,7 +45,7 @@ def search(
     query = texts.adapted(query)
     for split in dataset.indexes:
         for pieces in filter(len, texts.find(query, split, trained_only)):
-            pieces, examples = _one_for_each_row(dataset, split, pieces)  # noqa: PLW2901
+            pieces, examples = _one_for_each_row(dataset, split, pieces)
             found.by_source.update(_count_by_source(dataset, dataset.indexes[split].pieces["file"][pieces]))
             wanted = None if limit is None else limit - len(found.matches)
             found.matches.extend(_matches(dataset, split, pieces[:wanted], examples[:wanted]))
@@ -88,7 +86,8 @@ def _excerpt(query: Query, stretches: list[str]) -> Excerpt:
     return Excerpt("", "", "")
 
 
-def excerpt_of(text: str, start: int, stop: int) -> Excerpt:
-    before = ("…" if start > CONTEXT else "") + text[max(start - CONTEXT, 0) : start]
-    after = text[stop : stop + CONTEXT] + ("…" if stop + CONTEXT < len(text) else "")
+def excerpt_of(text: str, start: int, stop: int, context: int = 60) -> Excerpt:
+    """Returns a span of a text, with so many characters on each side."""
+    before = "…" * (start > context) + text[max(start - context, 0) : start]
+    after = text[stop : stop + context] + "…" * (stop + context < len(text))
     return Excerpt(before, text[start:stop], after)

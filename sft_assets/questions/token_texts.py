@@ -137,7 +137,7 @@ def _trained_runs(ids: Ragged, is_trained: np.ndarray) -> tuple[Ragged, np.ndarr
 
 
 def _joined(tokens: pa.Array, offsets: np.ndarray) -> pa.Array:
-    """Returns the tokens' bytes, joined from each offset to the next. Arrow has them back to back, so none is copied."""
+    """Returns the tokens' bytes, joined from each offset to the next. They lie back to back, so none is copied."""
     _, token_starts, data = tokens.buffers()
     starts = np.frombuffer(token_starts, np.int32)[offsets].astype(np.int64)
     return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, [None, pa.py_buffer(starts), data])

@@ -120,7 +120,7 @@ def _rejected(traced: Trace, drop: Drop) -> Trace:
 def _what_is_missing(dataset: Published, record: np.void) -> str | None:
     """Says what a dataset lacks of a row that it holds."""
     losses = {
-        f"it is cut to max_length {dataset.manifest.settings.get('max_length') or 'of its kind'}": record["cut"],
+        f"it is cut to max_length {dataset.manifest.row_length}": record["cut"],
         "it gave several examples, of which some are left out": record["partial"],
     }
     return "; ".join(loss for loss, holds in losses.items() if holds) or None
@@ -133,7 +133,8 @@ def _why_unused(dataset: Published, fate: RowFate, source: str) -> str:
     draw = f"and the draw with `seed` {settings.get('seed')} passed this row over"
     if fate == RowFate.sample:
         return f"`sample` takes only some rows of `{source}`, {draw}"
-    return f"`{fate.name}` takes {dataset.manifest.mix[source].epochs / settings.get('epochs', 1):.1%} of `{source}`, {draw}"
+    share = dataset.manifest.mix[source].epochs / settings.get("epochs", 1)
+    return f"`{fate.name}` takes {share:.1%} of the tokens of `{source}`, {draw}"
 
 
 def _trace_without_table(dataset: Published, file: int, row: int) -> Trace:

@@ -46,6 +46,11 @@ def _wrap(text: str, width: int) -> Iterator[str]:
         yield from textwrap.wrap(line, width, drop_whitespace=False) or [""]
 
 
+def one_line(text: str) -> str:
+    """Returns a text that is safe to show, with its line breaks as `↵`."""
+    return printable(text).replace("\n", "↵")
+
+
 def printable(text: str) -> str:
     """Escapes the characters that could drive a terminal or reorder a line."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

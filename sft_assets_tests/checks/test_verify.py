@@ -36,7 +36,7 @@ def test_a_dataset_is_checked_against_its_manifest(space):
     space.source("s", numbered_chats(30))
     folder = space.build(outputs=list(FORMATS), max_length=128, pack=True, validation=0.2).published
     findings = verify(folder)
-    assert (findings.problems, len(findings.passed)) == ([], 1 + 2 * len(FORMATS))
+    assert (findings.problems, len(findings.passed)) == ([], 2 + 2 * len(FORMATS))
     with (folder / "megatron/train.bin").open("r+b") as file:
         file.write(b"\xff")
     (folder / "jsonl/val.jsonl").unlink()

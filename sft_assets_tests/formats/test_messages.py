@@ -66,7 +66,7 @@ def test_a_line_is_the_edited_row_with_its_origin_and_kept_columns(space):
     first = chat(S("Be kind."), U("Hi, Ann"), A("Héllo\u2028"), **origin, row=1, score=1.0)
     assert rows_of(space) == [first, chat(S("Be kind."), U("A?"), A("B."), **origin, row=3, score=2)] * 2
     assert type(rows_of(space)[0]["score"]) is float
-    assert verify(space.published).passed[1:] == ["messages/train: 4 rows"]
+    assert verify(space.published).passed[1] == "messages/train: 4 rows"
     with pytest.raises(UserError, match=r"has no tokens.*load_dataset"):
         space.open()
 
