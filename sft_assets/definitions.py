@@ -6,11 +6,14 @@ from pathlib import Path
 import dagster as dg
 
 from sft_assets import build_definitions
+from sft_assets.defs.reporting import keep_runs_off_the_terminal
 from sft_assets.recipe.load import load_recipe
 
-if path := os.environ.get("SFT_ASSETS_RECIPE"):
-    recipe = load_recipe(path)
-else:
-    recipe = load_recipe(Path(__file__).with_name("example")).model_copy(update={"root": str(Path.cwd() / "out")})
+if os.environ.get("SFT_ASSETS_UI"):  # which `sft-assets ui` sets
+    keep_runs_off_the_terminal()
+
+recipe = os.environ.get("SFT_ASSETS_RECIPE") or load_recipe(Path(__file__).with_name("example")).model_copy(
+    update={"root": str(Path.cwd() / "out")}
+)
 
 defs = dg.Definitions.merge(build_definitions(recipe), dg.Definitions(executor=dg.in_process_executor))

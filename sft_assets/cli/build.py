@@ -18,7 +18,7 @@ from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.loading import ask_ahead
 from sft_assets.views import console
-from sft_assets.views.build_summary import show_dataset
+from sft_assets.views.build_summary import rows_of_sources, show_dataset
 from sft_assets.views.console import say
 from sft_assets.workers.workers import Workers
 
@@ -91,6 +91,9 @@ def _show_sources(selection: Selection, store: Store) -> Document:
             tally = index.tally
             figures = {"read": tally.read, "rejected": tally.rejected_rows, "tokens": tally.tokens}
             sources[tokens_label(name, index.key)] = figures
-    rows = [(label, *figures.values()) for label, figures in sources.items()]
+    rows = [
+        (title, *(sum(sources[label][figure] for label in labels) for figure in ("read", "rejected", "tokens")))
+        for title, labels in rows_of_sources(sources).items()
+    ]
     console.show_table(["source", "read", "rejected", "tokens"], rows)
     return sources

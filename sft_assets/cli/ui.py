@@ -31,6 +31,7 @@ def start_ui(path: Path, port: int) -> None:
     environment = {
         **os.environ,
         "SFT_ASSETS_RECIPE": str(path.absolute()),
+        "SFT_ASSETS_UI": "1",
         "DAGSTER_HOME": str(home),
     }
     say(f"The Dagster UI is starting at http://{HOST}:{port}. Ctrl-C stops it.", "bold")

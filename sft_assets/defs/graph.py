@@ -1,6 +1,7 @@
 """`build_definitions`: a recipe's whole graph."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import dagster as dg
 
@@ -10,6 +11,7 @@ from sft_assets.defs.names import Names
 from sft_assets.defs.resources import resources_for
 from sft_assets.defs.schedule import backfill_schedule
 from sft_assets.defs.source_assets import benchmarks_asset, source_assets
+from sft_assets.defs.tick import Loaded
 from sft_assets.defs.upstream import Deps, Upstream
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import RecipeLike, load_recipe
@@ -25,13 +27,20 @@ def build_definitions(
     `key_prefix` goes before each asset key, and into every other name, so that recipes can share a project.
     `deps` gives, for a source or a benchmark, your own asset that writes its files, or a list of them.
     """
+    origin = recipe if isinstance(recipe, Recipe) else Path(recipe).absolute()
     recipe, names = load_recipe(recipe), Names.under(key_prefix)
-    return definitions_with(resources_for(recipe, names), recipe, select_all(recipe), names, deps)
+    return definitions_with(resources_for(recipe, names), recipe, select_all(recipe), names, deps, origin)
 
 
 def definitions_with(
-    resources: dict[str, object], recipe: Recipe, everything: Selection, names: Names, deps: Deps | None = None
+    resources: dict[str, object],
+    recipe: Recipe,
+    everything: Selection,
+    names: Names,
+    deps: Deps | None = None,
+    origin: RecipeLike | None = None,
 ) -> dg.Definitions:
+    store_for(recipe)  # which refuses an input that a build would replace
     upstream = Upstream.of(recipe, deps or {})
     assets = source_assets(everything, names, upstream.of_sources)
     if everything.benchmarks:
@@ -42,9 +51,10 @@ def definitions_with(
     job = dg.define_asset_job(
         names.job, assets, description="Builds what is missing or changed.", executor_def=dg.in_process_executor
     )
+    loaded = Loaded(everything, {asset.key: sorted(asset.check_keys) for asset in assets})
     return dg.Definitions(
         assets=assets,
         jobs=[job],
-        schedules=[backfill_schedule(recipe, everything, store_for(recipe), names)],
+        schedules=[backfill_schedule(recipe, origin or recipe, loaded, names)],
         resources={**resources, **io_managers(everything, names)},
     )

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.mishaps import explain_mishap, no_room
@@ -17,6 +18,8 @@ from sft_assets.store.store import Store
 _SETTINGS = "telemetry: {enabled: false}\nnux: {enabled: false}  # the sign-up dialog\n"
 # Capturing the output would take the terminal from the progress bars. This is how dagster.yaml turns it off.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_QUICK_LOG = {"module": "sft_assets.defs.event_log", "class": "QuickEventLog"}
+_STORAGE_KEYS = frozenset({"storage", "event_log_storage", "instance_class"})  # by which a home chooses its own
 _STORAGE_MODULES = ("sqlalchemy", "sqlite3", "alembic", "json", "dagster_shared.serdes")
 _LEAST_ROOM = 1 << 20  # a run takes about half of this
 
@@ -34,7 +37,12 @@ def dagster_home(store: Store) -> Path:
 
 
 def open_history(home: Path) -> dg.DagsterInstance:
-    return dg.DagsterInstance.local_temp(str(home), {"compute_logs": _NO_CAPTURE})
+    overrides: dict[str, object] = {"compute_logs": _NO_CAPTURE}
+    file = home / "dagster.yaml"
+    settings = yaml.safe_load(file.read_bytes()) if file.exists() else None
+    if _STORAGE_KEYS.isdisjoint(settings or ()):
+        overrides["event_log_storage"] = {**_QUICK_LOG, "config": {"base_dir": str(home / "history" / "runs")}}
+    return dg.DagsterInstance.local_temp(str(home), overrides)
 
 
 @contextmanager

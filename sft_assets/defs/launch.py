@@ -13,9 +13,11 @@ from sft_assets.core.mishaps import explain_mishap
 from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
 from sft_assets.defs.names import Names
-from sft_assets.defs.runs import JOB, assets_of, range_tags, source_assets_of
+from sft_assets.defs.runs import JOB, assets_of, cli_tags, range_tags, source_assets_of
+from sft_assets.defs.shown import with_lagging
+from sft_assets.defs.turns import close_killed_runs
 from sft_assets.pipeline.location import store_for
-from sft_assets.pipeline.pending import pending
+from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.run import begin
 from sft_assets.pipeline.snapshot import take_snapshot
@@ -26,7 +28,7 @@ from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
 _NAMES = Names()  # the command line has no key prefix
-_AFTER_FAILURE = "sft_assets/after_failure"  # the tag of a run whose build had a failed run before it
+_LONGEST_GAP = 50  # recording so many unchanged sources again takes as long as another run does
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -49,7 +51,7 @@ def _materialize(
     store = store_for(recipe)
     pins = Pins(store)
     resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
-    job = definitions_with(resources, recipe, everything, _NAMES).resolve_job_def(JOB)
+    definitions = definitions_with(resources, recipe, everything, _NAMES)
     with store.writing():
         parts = begin(selection, store, pins, workers, repair)
         home = dagster_home(store)
@@ -57,50 +59,56 @@ def _materialize(
             instance = open_history(home)
         with instance:
             with explaining_history(home):
-                launcher = _Launcher(job, instance, store, everything)
-                last_build_succeeded = launcher.last_build_succeeded()
-            for part, work in parts:
-                keys, datasets = list(work.sources), list(work.datasets)
-                if not last_build_succeeded:  # or the UI would lack assets, or keep a mended check red
-                    keys, datasets = list(part.partitions), list(part.targets)
-                launcher.run_ranges(part.tokenizer_name, _ranges(everything, selection, part, keys), datasets)
+                close_killed_runs(instance, store)
+            launcher = _Launcher(definitions, instance, store, everything)
+            for part, own in parts:
+                work = launcher.with_lagging(own, part)
+                ranges = _ranges(everything, selection, part, list(work.sources))
+                launcher.run_ranges(part.tokenizer_name, ranges, list(work.datasets))
                 # One source's failure stops its whole step. The datasets that don't use it can still be built.
                 if part.tokenizer_name in launcher.failed_tokenizers:
-                    launcher.run_ranges(part.tokenizer_name, [], pending(part, take_snapshot(part, store, pins)).ready)
+                    work = launcher.with_lagging(pending(part, take_snapshot(part, store, pins)), part)
+                    launcher.run_ranges(part.tokenizer_name, [], work.ready)
     unbuilt = {name for _, work in parts for name in work.datasets} - launcher.published
     return Outcome([name for name in selection.targets if name not in unbuilt], list(dict.fromkeys(launcher.problems)))
 
 
 def _ranges(everything: Selection, selection: Selection, part: Selection, keys: list[str]) -> list[list[str]]:
-    """Groups a part's keys into as few ranges as can be, such that none would pin or tokenize what is not selected."""
+    """Groups a part's keys into few ranges, such that none would pin or tokenize what is not selected."""
     wanted = set(keys)
     left_out = everything.part(part.tokenizer_name).partitions.keys() - part.partitions.keys()
     stretches = groupby(everything.partitions, lambda key: key in selection.partitions and key not in left_out)
-    ranges = [[key for key in stretch if key in wanted] for _, stretch in stretches]
-    return [own for own in ranges if own]
+    ranges: list[list[str]] = []
+    for _, stretch in stretches:
+        last = None
+        for place, key in enumerate(stretch):
+            if key in wanted:
+                if last is None or place - last > _LONGEST_GAP:
+                    ranges.append([])
+                ranges[-1].append(key)
+                last = place
+    return ranges
 
 
 class _Launcher:
     """Executes the runs of one build, and collects what came of them."""
 
     def __init__(
-        self, job: dg.JobDefinition, instance: dg.DagsterInstance, store: Store, everything: Selection
+        self, definitions: dg.Definitions, instance: dg.DagsterInstance, store: Store, everything: Selection
     ) -> None:
-        self._job = job
+        self._definitions = definitions
         self._instance = instance
         self._everything = everything
-        self._tags = {"sft_assets/launched_by": "cli", "sft_assets/root": str(store.root.path)[-200:]}
+        self._tags = cli_tags(store)
         self.published: set[str] = set()
         self.problems: list[str] = []
         self.failed_tokenizers: set[str | None] = set()  # those under which a source failed
         self._pinned: set[str | None] = set()  # the partitions of `raw` that this build has recorded
-        # This process has the lock, so an earlier build that still seems to be running was killed.
-        for dead in instance.get_runs(dg.RunsFilter(tags=dict(self._tags), statuses=[dg.DagsterRunStatus.STARTED])):
-            instance.report_run_failed(dead, "The process of this run was killed.")
 
-    def last_build_succeeded(self) -> bool:
-        runs = self._instance.get_runs(dg.RunsFilter(tags=dict(self._tags)), limit=1)
-        return bool(runs) and runs[0].is_success and _AFTER_FAILURE not in runs[0].tags
+    def with_lagging(self, work: Pending, part: Selection) -> Pending:
+        """Adds what the UI would otherwise lack, or keep red though it is mended."""
+        with explaining_history(Path(self._instance.root_directory)):
+            return with_lagging(work, part, self._everything, self._instance, _NAMES, missing=True)
 
     def run_ranges(self, tokenizer_name: str | None, ranges: list[list[str]], datasets: list[str]) -> None:
         """Builds each range of a tokenizer's sources as a run, and with the last, these datasets."""
@@ -115,11 +123,9 @@ class _Launcher:
             assets.remove(_NAMES.raw)
         assets += assets_of([self._everything.targets[name] for name in datasets], _NAMES)
         tags = self._tags | range_tags(keys or list(self._everything.partitions)[:1])  # the job needs some range
-        if self.problems:
-            tags[_AFTER_FAILURE] = "true"
         home = Path(self._instance.root_directory)
         with explaining_history(home, whatever=False):
-            result = self._job.execute_in_process(
+            result = self._definitions.resolve_job_def(JOB).execute_in_process(
                 _QUIET, self._instance, asset_selection=assets, tags=tags, raise_on_error=False
             )
         if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or _was_interrupted(result):
@@ -142,7 +148,7 @@ def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
 
 
 def _problems(result: dg.ExecuteInProcessResult, home: Path) -> Iterator[str]:
-    failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    failed_checks = [check for check in result.get_asset_check_evaluations() if check.blocking and not check.passed]
     yield from (str(check.metadata["failures"].value) for check in failed_checks)
     for event in result.get_step_failure_events():
         failure = event.step_failure_data

@@ -19,16 +19,18 @@ from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Balance, Manifest
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import with_keys_of
-from sft_assets.shards.source_index import SourceIndex
 from sft_assets.sources.raw import RawSource
 from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.tokenize import Tokenized
 from sft_assets.stages.write import WrittenOutput
+from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.views.charts import length_chart
 from sft_assets.views.text import marked_lines, printable
 
 Metadata = dict[str, Any]
 _MOST_FILES = 20
+_MOST_ROWS = 100
 _COLUMNS = {
     "input_ids": "The example's tokens, unpadded.",
     "attention_mask": "1 for each token.",
@@ -70,9 +72,12 @@ def of_raw(raw: RawSource) -> Metadata:
     }
 
 
-def of_tokens(index: SourceIndex, rebuilt_because: str | None, tokenizer_name: str | None) -> Metadata:
+def of_tokens(tokens: Tokenized, key: str, verdicts: list[Verdict], root: Root) -> Metadata:
+    index, rebuilt_because = tokens.indexes[key], tokens.rebuilt_because.get(key)
     tally = index.tally
     metadata: Metadata = {
+        "checks": _table(["check", "result", "figures"], [(own.check, *_outcome(own)) for own in verdicts]),
+        **(_of_ledger(root.rejected(key)) if failures(verdicts) and tally.rejected else {}),
         "dagster/partition_row_count": tally.read,
         "tokens": tally.tokens,
         **({"mask_ratio": round(tally.mask_ratio, 4)} if index.kind.has_mask else {}),
@@ -91,13 +96,26 @@ def of_tokens(index: SourceIndex, rebuilt_because: str | None, tokenizer_name: s
         ]
         metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
     if warnings := warnings_of(index.key, index.findings):
-        metadata["notes"] = _paragraphs(with_keys_of(tokenizer_name, warning.message) for warning in warnings)
+        metadata["notes"] = _paragraphs(with_keys_of(root.tokenizer_name, warning.message) for warning in warnings)
     if counts := rule_counts(index.findings):
         rows_of_rules = [(count.rule, count.seen, count.filtered, count.edited) for count in counts]
         metadata["rules"] = _table(["rule", "rows seen", "left out", "changed"], rows_of_rules)
     if columns := unused_columns(index.findings):
         metadata["unused_columns"] = ", ".join(columns)
     return metadata
+
+
+def of_failure(problem: str) -> Metadata:
+    return {"error": _paragraphs(printable(problem).splitlines())}
+
+
+def _of_ledger(path: Path) -> Metadata:
+    with pq.ParquetFile(path) as ledger:
+        first = next(ledger.iter_batches(_MOST_ROWS, columns=["file", "row", "reason", "detail"]))
+        count = ledger.metadata.num_rows
+    title = "rejected_rows" if count == len(first) else f"first_{len(first)}_rejected_rows"
+    rows = [list(row.values()) for row in first.to_pylist()]
+    return {title: _table(first.schema.names, rows), "all_rejected_rows": dg.MetadataValue.path(path)}
 
 
 def of_benchmarks(benchmarks: PinnedBenchmarks) -> Metadata:
@@ -200,14 +218,17 @@ def check_results(log: logging.Logger, checks: Iterable[str], verdicts: Sequence
     """Returns a result for each check, and logs the failures, which Dagster's command line wouldn't print."""
     for message in failures(verdicts):
         log.error(message)
-    return [_check_result(name, [verdict for verdict in verdicts if verdict.check == name]) for name in checks]
+    return [check_result(name, verdicts) for name in checks]
 
 
-def _check_result(name: str, verdicts: list[Verdict]) -> dg.AssetCheckResult:
+def check_result(name: str, all_verdicts: Sequence[Verdict]) -> dg.AssetCheckResult:
     """Returns one result with a table, since Dagster keeps no check status for each key of a range."""
+    verdicts = [verdict for verdict in all_verdicts if verdict.check == name]
     failed = failures(verdicts)
     failed_first = sorted(verdicts, key=lambda verdict: verdict.passed)
-    rows = [(verdict.subject, "passed" if verdict.passed else "FAILED", verdict.figures) for verdict in failed_first]
+    rows = [(verdict.subject, *_outcome(verdict)) for verdict in failed_first[: max(len(failed), _MOST_ROWS)]]
+    if len(rows) < len(verdicts):
+        rows.append((f"{len(verdicts) - len(rows):,} more", "passed", "See each partition."))
     shown: Metadata = {"results": _table(["of", "result", "figures"], rows)}
     if failed:
         shown["failures"] = "\n".join(failed)
@@ -215,6 +236,10 @@ def _check_result(name: str, verdicts: list[Verdict]) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         check_name=name, passed=not failed, description=escape(first_lines) or None, metadata=shown
     )
+
+
+def _outcome(verdict: Verdict) -> tuple[str, str]:
+    return "passed" if verdict.passed else "FAILED", verdict.figures
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MetadataValue:

@@ -19,6 +19,19 @@ class _ToRunLog(logging.Handler):
         self._run_log.log(record.levelno, record.getMessage())
 
 
+class _WithoutConsole(logging.Logger):
+    def isEnabledFor(self, level: int) -> bool:
+        return self.name != "dagster" and super().isEnabledFor(level)
+
+
+def keep_runs_off_the_terminal() -> None:
+    """Silences the logger that prints each event of this process's runs. The UI still shows them all.
+
+    Dagster makes it anew for each run, at DEBUG, and drops a job's own loggers when only some assets are selected.
+    """
+    logging.setLoggerClass(_WithoutConsole)
+
+
 @contextmanager
 def reporting_to(run_log: logging.Logger) -> Iterator[None]:
     """Sends the core's log to the run's, and shows a user's mistake as its message alone."""

@@ -8,6 +8,7 @@ import dagster as dg
 
 from sft_assets.core.urls import public_url
 from sft_assets.defs.names import Names
+from sft_assets.defs.turns import taking_turn
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.model import Recipe
 from sft_assets.store.store import Store
@@ -50,8 +51,10 @@ class PinsResource(dg.ConfigurableResource[Pins]):
 
     store: dg.ResourceDependency[Store]
 
-    def create_resource(self, context: dg.InitResourceContext) -> Pins:
-        return Pins(self.store)
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Pins]:
+        with taking_turn(context, self.store):  # every asset has this resource, so here a run can wait for another
+            yield Pins(self.store)
 
 
 class WorkersResource(dg.ConfigurableResource[Workers]):

@@ -1,15 +1,22 @@
-"""Name a part of the graph, for a run."""
+"""Name a part of the graph for a run, and tag it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
 from sft_assets.defs.names import Names
 from sft_assets.recipe.selection import Target
+from sft_assets.store.store import Store
 
 JOB = Names().job  # without a key prefix
 # Every asset needs it, partitioned or not, for one command to build a range and what follows it.
 SINGLE_RUN = dg.BackfillPolicy.single_run()
+
+# Tags. The UI hides those that start with `.dagster/`.
+WHY = "sft_assets/why"
+LAUNCHED_BY = "sft_assets/launched_by"
+TICK, TURN = ".dagster/sft_assets_tick", ".dagster/sft_assets_turn"
+_START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
 
 def source_assets_of(tokenizer_names: list[str | None], names: Names) -> list[dg.AssetKey]:
@@ -25,4 +32,16 @@ def assets_of(targets: Iterable[Target], names: Names) -> list[dg.AssetKey]:
 
 def range_tags(keys: list[str]) -> dict[str, str]:
     """Returns the tags of one run from the first key to the last. A run for each key takes ten times as long."""
-    return {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
+    return {_START: keys[0], _END: keys[-1]}
+
+
+def keys_of(tags: Mapping[str, str], all_keys: list[str]) -> list[str]:
+    """Returns the range that a run's tags name, or nothing if one of its ends is gone."""
+    first, last = tags.get(_START), tags.get(_END)
+    if first not in all_keys or last not in all_keys:
+        return []
+    return all_keys[all_keys.index(first) : all_keys.index(last) + 1]
+
+
+def cli_tags(store: Store) -> dict[str, str]:
+    return {LAUNCHED_BY: "cli", "sft_assets/root": str(store.root.path)[-200:]}

@@ -1,40 +1,35 @@
-"""The backfill of missing and changed partitions, and of the datasets that use them."""
+"""The schedule that builds the missing and changed partitions, and the datasets that use them."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.defs.names import Names
-from sft_assets.defs.runs import assets_of, range_tags, source_assets_of
-from sft_assets.pipeline.pending import Pending, pending
-from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.snapshot import take_snapshot
+from sft_assets.defs.tick import Loaded, Tick, plan_tick, some
+from sft_assets.defs.turns import close_killed_runs, running_runs
+from sft_assets.pipeline.location import store_for
+from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
-from sft_assets.recipe.selection import Selection
-from sft_assets.recipe.tokenizer import tokens_label
-from sft_assets.store.store import Store
-
-_STATUS = dg.DagsterRunStatus
-# A run that was killed stays "started" for ever. A live one soon holds the root's lock.
-_START_UP = timedelta(minutes=10)
+from sft_assets.recipe.selection import select_all
+from sft_assets.views.text import printable
 
 
-def backfill_schedule(recipe: Recipe, selection: Selection, store: Store, names: Names) -> dg.ScheduleDefinition:
+def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: Loaded, names: Names) -> dg.ScheduleDefinition:
+    """Returns the schedule of a recipe. Each tick reads it anew from `origin`, as each run's process does."""
+
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        if _is_busy(context.instance, store, names.job):
-            yield dg.SkipReason("A build is already running.")
-            return
-        pins = Pins(store, read=False)  # a tick has no time to hash
-        work = {
-            part.tokenizer_name: pending(part, take_snapshot(part, store, pins)) for part in selection.by_tokenizer()
-        }
-        if not any(work.values()):
-            yield dg.SkipReason("Nothing has changed.")
-        if reasons := [f"{tokens_label(name, key)}: {why}" for name in work for key, why in work[name].sources.items()]:
-            context.log.info("; ".join(reasons))
-        yield from _run_requests(work, selection, names)
+        try:
+            with explaining_mishaps():
+                tick = _tick(load_recipe(origin), recipe.schedule, loaded, context.instance, names)
+        except UserError as error:
+            tick = Tick(left=[f"Nothing can be built until this is mended: {printable(str(error))}"])
+        if tick.changes:
+            context.log.info(f"Building {some(tick.changes)}")
+        for line in tick.left if tick.requests else ():
+            context.log.warning(printable(line))
+        yield from tick.requests or [dg.SkipReason(some(tick.left, " ") or "Nothing has changed.")]
 
     try:
         return dg.ScheduleDefinition(
@@ -52,22 +47,12 @@ def backfill_schedule(recipe: Recipe, selection: Selection, store: Store, names:
         ) from None
 
 
-def _run_requests(work: dict[str | None, Pending], selection: Selection, names: Names) -> Iterator[dg.RunRequest]:
-    """Yields a run for the sources with the datasets that wait for them, and one for the other datasets."""
-    if keys := [key for key in selection.partitions if any(key in own.sources for own in work.values())]:
-        assets = source_assets_of([name for name, own in work.items() if own.sources], names)
-        assets += assets_of([selection.targets[name] for own in work.values() for name in own.waiting], names)
-        yield dg.RunRequest("sources", asset_selection=assets, tags=range_tags(keys))
-    if targets := [selection.targets[name] for own in work.values() for name in own.ready]:
-        any_key = next(iter(targets[0].partitions))  # the job is partitioned, though these assets are not
-        yield dg.RunRequest("datasets", asset_selection=assets_of(targets, names), tags=range_tags([any_key]))
-
-
-def _is_busy(instance: dg.DagsterInstance, store: Store, job: str) -> bool:
-    waiting = dg.RunsFilter(job_name=job, statuses=[_STATUS.QUEUED])
-    starting = dg.RunsFilter(
-        job_name=job,
-        statuses=[_STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED],
-        updated_after=datetime.now(UTC) - _START_UP,
-    )
-    return bool(instance.get_runs_count(waiting) or instance.get_runs_count(starting)) or store.root.is_locked()
+def _tick(recipe: Recipe, cron: str, loaded: Loaded, instance: dg.DagsterInstance, names: Names) -> Tick:
+    store = store_for(recipe)
+    if store.root.is_locked() or running_runs(instance, store, names.job, list(loaded.checks)):
+        return Tick(left=["A build is already running."])
+    close_killed_runs(instance, store)
+    tick = plan_tick(select_all(recipe), loaded, store, instance, names)
+    if recipe.schedule != cron:
+        tick.left.append("The recipe's `schedule` has changed. Reload the code location for it to count.")
+    return tick

@@ -5,27 +5,24 @@ from typing import Any
 
 import dagster as dg
 
-from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.defs import captions, metadata
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
 from sft_assets.defs.runs import SINGLE_RUN
+from sft_assets.defs.shown import statuses_of_sources
+from sft_assets.defs.source_checks import CHECKS, all_verdicts, check_events, events_of_failed_step, problems_of
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import freeze
+from sft_assets.stages.judge import judge
 from sft_assets.stages.pin import Pinned
-from sft_assets.stages.tokenize import save_indexes, token_verdicts, tokenize
+from sft_assets.stages.tokenize import save_indexes, tokenize
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.tokenizer.frozen import FrozenTokenizer
-
-_CHECKS = {
-    "reject_rate": "No more than `max_rejected` of a source's rows were rejected.",
-    "mask_ratio": "The share of a chat source's tokens that is trained is within `mask_ratio`.",
-}
 
 
 def source_assets(selection: Selection, names: Names, deps: Sequence[dg.AssetDep]) -> list[dg.AssetsDefinition]:
@@ -89,7 +86,7 @@ def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg
 def _tokens_asset(
     selection: Selection, names: Names, name: str | None, by_source: dg.StaticPartitionsDefinition
 ) -> dg.AssetsDefinition:
-    asset_key, needed = names.tokens(name), selection.part(name).partitions
+    asset_key, part = names.tokens(name), selection.part(name)
 
     @dg.asset(
         key=asset_key,
@@ -97,29 +94,30 @@ def _tokens_asset(
         partitions_def=by_source,
         io_manager_key=names.io_manager("tokens"),
         check_specs=[
-            dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True)
-            for check, text in _CHECKS.items()
+            dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True) for check, text in CHECKS.items()
         ],
-        **captions.of_tokens(selection.part(name)),
+        **captions.of_tokens(part),
         **_placed(names, name),
     )
     def tokens(context: dg.AssetExecutionContext, tokenizer: FrozenTokenizer, raw: Pinned) -> Iterator[Any]:
         store, _, workers = shared(context, names).for_tokenizer(name)
         with reporting_to(context.log):
-            skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in needed]
+            skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in part.partitions]
             result = tokenize(_without(skipped, raw), tokenizer.info, store, workers)
-            reasons = result.rebuilt_because
-            described = {key: metadata.of_tokens(own, reasons.get(key), name) for key, own in result.indexes.items()}
-            described |= {key: {"skipped": "No dataset with this tokenizer has this source."} for key in skipped}
-            verdicts = token_verdicts(result, needed, name)
-            if result.failures:  # a failed step has no output, so the sources that finished are recorded by hand
-                save_indexes(result, store)
-                for key, shown in described.items():
-                    yield dg.AssetMaterialization(asset_key, partition=key, metadata=shown)
-                raise UserError("\n".join([*result.failures.values(), *failures(verdicts)]))
-        for key, shown in described.items():
-            context.add_asset_metadata(shown, partition_key=key)
-        yield dg.MaterializeResult(value=result, check_results=metadata.check_results(context.log, _CHECKS, verdicts))
+            verdicts = judge(result, part.partitions, store)
+            shown = {key: metadata.of_tokens(result, key, own, store.root) for key, own in verdicts.items()}
+            shown |= {key: {"skipped": "No dataset with this tokenizer has this source."} for key in skipped}
+            statuses = statuses_of_sources(context.instance, asset_key, selection)
+            checks = check_events(context.assets_def, all_verdicts(result, verdicts, statuses, part, store))
+            if problems := problems_of(result, verdicts):
+                save_indexes(result, store)  # a failed step has no output, so each source is recorded by hand
+                yield from events_of_failed_step(asset_key, shown, problems)
+                yield from checks
+                raise UserError("\n".join(problems.values()))
+        for key, own in shown.items():
+            context.add_asset_metadata(own, partition_key=key)
+        yield dg.MaterializeResult(value=result)
+        yield from checks
 
     return tokens
 

@@ -84,9 +84,10 @@ def _claimed_file_keys(claim: Claim, root: Root) -> Iterator[str]:
 def _unused_of_sources(tokens_keys: set[str], file_keys: set[str], root: Root) -> list[Path]:
     shards = [folder for folder in root.shards.glob("*") if folder.name not in file_keys]
     drafts = [draft for key in file_keys for draft in (root.shards / key).glob(".*.draft")]
-    records = {*root.raw("").parent.glob("*"), *root.tokens("").parent.glob("*")}
+    records = {path for record in (root.raw, root.tokens, root.rejected) for path in record("").parent.glob("*")}
     for tokenizer_name, source in map(split_tokens_key, tokens_keys):
-        records -= {root.raw(source), Root(root.path, tokenizer_name).tokens(source)}
+        view = Root(root.path, tokenizer_name)
+        records -= {root.raw(source), view.tokens(source), view.rejected(source)}
     return [*shards, *drafts, *records]
 
 

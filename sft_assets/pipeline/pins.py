@@ -14,12 +14,14 @@ from sft_assets.store.store import Store
 class Pins:
     """Pins each source once, so that all the stages of a run see the same files, though they change meanwhile.
 
-    Without `read`, the pins only tell what is pending: no file is hashed, and none on the Hub is opened.
+    Without `read`, the pins only tell what is pending: no file is hashed, and none on the Hub is opened. Even so
+    a local source's touched files are hashed, while they come to no more than `spare_bytes` in all.
     """
 
-    def __init__(self, store: Store, read: bool = True) -> None:
+    def __init__(self, store: Store, read: bool = True, spare_bytes: int = 0) -> None:
         self._store = store
         self._read = read
+        self._spare_bytes = spare_bytes
         self._commits = HubCommits()
         self._seen: dict[str, PinnedSource | str] = {}
         self._benchmarks = PinnedBenchmarks({}, {})
@@ -51,14 +53,16 @@ class Pins:
     def _first_look(self, partition: Partition, ask_hub: bool) -> PinnedSource | str:
         if partition.key not in self._seen:
             try:
-                self._seen[partition.key] = pin(
-                    partition,
-                    self._store,
-                    ask_hub=ask_hub,
-                    read=self._read,
-                    open_hub_files=self._read,
-                    commits=self._commits,
-                )
+                self._seen[partition.key] = self._pin(partition, ask_hub)
             except UserError as error:
                 self._seen[partition.key] = str(error)
         return self._seen[partition.key]
+
+    def _pin(self, partition: Partition, ask_hub: bool) -> PinnedSource:
+        read = self._read
+        source = pin(partition, self._store, ask_hub=ask_hub, read=read, open_hub_files=read, commits=self._commits)
+        unhashed = sum(file.size for file in source.raw.listing.files if file.digest == file.stamp)
+        if partition.spec.hub or "://" in str(partition.spec.path) or not 0 < unhashed <= self._spare_bytes:
+            return source
+        self._spare_bytes -= unhashed
+        return pin(partition, self._store)

@@ -20,10 +20,11 @@ from sft_assets.recipe.selection import Selection, Target, select_all
 from sft_assets.recipe.tokenizer import section_of
 from sft_assets.stages.curate_keys import save_benchmarks, save_curated
 from sft_assets.stages.freeze import freeze, save_tokenizer
+from sft_assets.stages.judge import judge
 from sft_assets.stages.mix import mix, save_plan
 from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.publish import publish
-from sft_assets.stages.tokenize import Tokenized, save_indexes, token_verdicts, tokenize
+from sft_assets.stages.tokenize import Tokenized, save_indexes, tokenize
 from sft_assets.stages.write import save_output, write
 from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
@@ -128,7 +129,8 @@ def _build_sources(part: Selection, keys: list[str], store: Store, pins: Pins, w
     save_tokenizer(tokenizer, store)
     tokens = tokenize(pins.of(part.partitions[key] for key in keys), tokenizer.info, store, workers)
     save_indexes(tokens, store)
-    return [*tokens.failures.values(), *failures(token_verdicts(tokens, part.partitions, part.tokenizer_name))]
+    verdicts = judge(tokens, part.partitions, store)
+    return [*tokens.failures.values(), *(problem for own in verdicts.values() for problem in failures(own))]
 
 
 def _curate(target: Target, tokens: Tokenized, store: Store, pins: Pins, workers: Workers) -> Curated:

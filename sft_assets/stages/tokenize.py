@@ -1,15 +1,11 @@
 """Stage: tokenize the units that have no shard yet, and index each source's shards."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from msgspec.structs import replace
-
-from sft_assets.checks.verdicts import Verdict, check_source
 from sft_assets.core.errors import UserError
-from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.tokenizer import tokens_label, with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
@@ -26,6 +22,7 @@ from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
+_MOST_LOGGED = 10
 _CAUGHT = (
     "%s. It is no longer used for this tokenizer, and all that it tokenized is done again. "
     "A dataset that this build leaves out may hold wrong tokens until it is built."
@@ -65,12 +62,6 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
     return Tokenized(tokenizer, in_order, failures, reasons)
 
 
-def token_verdicts(tokens: Tokenized, partitions: Mapping[str, Partition], tokenizer_name: str | None) -> list[Verdict]:
-    """Returns the verdicts on each source that has tokens. They name the tokenizer, as a source may fail under one."""
-    labelled = {key: replace(index, key=tokens_label(tokenizer_name, key)) for key, index in tokens.indexes.items()}
-    return [verdict for key, index in labelled.items() for verdict in check_source(index, partitions[key].checks)]
-
-
 def save_indexes(tokens: Tokenized, store: Store) -> None:
     with store.writing():
         for key, index in tokens.indexes.items():
@@ -94,10 +85,13 @@ def _current_and_stale(
     for key, source in pinned.sources.items():
         stored = stored_tokens(key, store)
         if reason := why_stale(source, tokenizer, stored):
-            log.info("%s: tokenizing (%s)", tokens_label(store.root.tokenizer_name, key), reason)
             reasons[key] = reason
         elif stored:
             indexes[key] = stored.index
+    for key in list(reasons)[:_MOST_LOGGED]:
+        log.info("%s: tokenizing (%s)", tokens_label(store.root.tokenizer_name, key), reasons[key])
+    if len(reasons) > _MOST_LOGGED:
+        log.info("and %s more", f"{len(reasons) - _MOST_LOGGED:,}")
     return indexes, reasons
 
 

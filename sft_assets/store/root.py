@@ -10,6 +10,8 @@ store/v1/                        ours; all of it can be built again
     raw/<source>.json            a source's pinned files
     benchmarks/<name>.json       a benchmark's pinned files
     tokens/<source>.json         a source's index of shards, for each tokenizer
+    rejected/<source>.parquet    the rejected rows of a source that fails its checks
+    running/                     a mark for each run of the Dagster job
     shards/<file>/<unit>.arrow   tokens, keyed by content
     distrusted/                  engines that failed an audit
     work/<dataset>/<fingerprint>/   plans and outputs
@@ -70,11 +72,18 @@ class Root:
     def claims(self) -> Path:
         return self.store / "recipes.json"
 
+    @property
+    def running(self) -> Path:
+        return self.store / "running"
+
     def raw(self, source: str) -> Path:
         return self.store / "raw" / _file_name(source)
 
     def tokens(self, source: str) -> Path:
         return self.store / "tokens" / _file_name(self.tokens_key(source))
+
+    def rejected(self, source: str) -> Path:
+        return (self.store / "rejected" / _file_name(self.tokens_key(source))).with_suffix(".parquet")
 
     def tokens_key(self, source: str) -> str:
         """Returns what tells this tokenizer's tokens of a source from another's. `split_tokens_key` undoes it."""

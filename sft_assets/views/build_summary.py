@@ -1,6 +1,7 @@
 """What a build prints of a published dataset."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from sft_assets.kinds import KINDS
 from sft_assets.published.build import KEPT_BUILDS, build_name
@@ -12,6 +13,7 @@ from sft_assets.views.console import say
 from sft_assets.views.parts import balance_line
 
 _MOST_REASONS = 5
+_MOST_LINES = 12  # of each sort. The report and the manifest have them all.
 
 
 def show_dataset(dataset: str, store: Store) -> None:
@@ -33,13 +35,15 @@ def show_dataset(dataset: str, store: Store) -> None:
     _show_lost_tokens(manifest)
     if manifest.shared_prompts:
         say(f"shared: {manifest.shared_prompts:,} validation rows have a first question that is also in train")
-    for key, counts in manifest.rules.items():
-        say(f"{key}: {'; '.join(map(str, counts))}")
+    for line in _few(
+        [f"{key}: {'; '.join(map(str, counts))}" for key, counts in manifest.rules.items()], "sources' rules"
+    ):
+        say(line)
     for summary in summarize_drops(manifest, folder, each=1)[:_MOST_REASONS]:
         drop = summary.first[0]
         origin = f"{drop.source}, {drop.file}, row {drop.row}"
         say(f"rejected: {summary.count:,} {summary.reason}, such as {origin}: {drop.detail}", "yellow")
-    for warning in manifest.warnings:
+    for warning in _few(manifest.warnings, "warnings"):
         console.show_warning(warning)
     _show_paths(manifest, store)
 
@@ -60,11 +64,34 @@ def _show_paths(manifest: Manifest, store: Store) -> None:
         say(f"{count:,} builds are on disk; `sft-assets clean` keeps the last {KEPT_BUILDS}")
 
 
+def _few(lines: list[str], what: str) -> list[str]:
+    if len(lines) <= _MOST_LINES + 1:
+        return lines
+    return [*lines[:_MOST_LINES], f"{len(lines) - _MOST_LINES:,} more {what} are in report.html."]
+
+
+def rows_of_sources(keys: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the rows of a short table, each with the keys that it sums: a source's subsets, if there are many."""
+    rows = {key: [key] for key in keys}
+    if len(rows) > _MOST_LINES:
+        by_source: dict[str, list[str]] = {}
+        for key in rows:
+            by_source.setdefault(key.partition("/")[0], []).append(key)
+        rows = {f"{name}/* ({len(own):,})" if own[1:] else own[0]: own for name, own in by_source.items()}
+    if len(rows) > _MOST_LINES:
+        rest = [key for title in list(rows)[_MOST_LINES - 1 :] for key in rows.pop(title)]
+        rows[f"{len(rest):,} more"] = rest
+    return rows
+
+
 def _show_sources(manifest: Manifest) -> None:
     rows = []
-    for key, account in manifest.sources.items():
-        share = manifest.mix[key]
-        ratio = f"{share.trained_tokens / share.tokens:.3f}" if share.tokens and KINDS[share.kind].has_mask else "-"
-        rejected = sum(account.rejected.values())
-        rows.append((key, account.read, account.written, account.unused, rejected, share.tokens, ratio))
+    for title, keys in rows_of_sources(manifest.sources).items():
+        accounts, shares = [manifest.sources[key] for key in keys], [manifest.mix[key] for key in keys]
+        counts = [(own.read, own.written, own.unused, sum(own.rejected.values())) for own in accounts]
+        masked = [share for share in shares if share.tokens and KINDS[share.kind].has_mask]
+        ratio = (
+            f"{sum(own.trained_tokens for own in masked) / sum(own.tokens for own in masked):.3f}" if masked else "-"
+        )
+        rows.append((title, *map(sum, zip(*counts, strict=True)), sum(share.tokens for share in shares), ratio))
     console.show_table(["source", "read", "written", "unused", "rejected", "tokens", "mask ratio"], rows)
