@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import dagster as dg
 
 from sft_assets.defs.names import Names
-from sft_assets.defs.runs import TICK, keys_of
+from sft_assets.defs.runs import INPUTS, keys_of
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import tokens_label
@@ -19,7 +19,7 @@ from sft_assets.sources.raw import Listing
 from sft_assets.store.fingerprint import fingerprint
 
 RETRY_HOURS = 6  # for a failure that a tick can't see for itself, which may have been the network's or the disk's
-_SOURCES, _DATASETS = ".dagster/sft_assets_sources", ".dagster/sft_assets_datasets"  # the UI hides such tags
+_DIGITS = 12
 _RUNS_READ = 50
 
 
@@ -47,22 +47,23 @@ class Attempts:
     tokenizers: dict[str | None, str]  # the fingerprint of each one's section and files
 
     def tags(self, keys: list[str], datasets: list[str]) -> dict[str, str]:
-        return {_SOURCES: self._of_sources(keys), _DATASETS: self._of_datasets(datasets)}
+        return {INPUTS: f"{self._of_sources(keys)}/{self._of_datasets(datasets)}"}
 
     def failures(self, instance: dg.DagsterInstance) -> Failures:
         """Returns the last failure of each source and dataset on the inputs that it has now."""
         found = Failures({}, {})
         failed = dg.RunsFilter(job_name=self.names.job, statuses=[dg.DagsterRunStatus.FAILURE])
         for record in reversed(instance.get_run_records(failed, limit=_RUNS_READ)):
-            if TICK in record.dagster_run.tags:
+            if INPUTS in record.dagster_run.tags:
                 self._add_failures(record, instance, found)
         return found
 
     def _add_failures(self, record: dg.RunRecord, instance: dg.DagsterInstance, found: Failures) -> None:
         run = record.dagster_run
         keys, datasets = self._contents(run)
-        keys = keys if run.tags.get(_SOURCES) == self._of_sources(keys) else []
-        datasets = datasets if run.tags.get(_DATASETS) == self._of_datasets(datasets) else []
+        of_sources, _, of_datasets = run.tags[INPUTS].partition("/")
+        keys = keys if of_sources == self._of_sources(keys) else []
+        datasets = datasets if of_datasets == self._of_datasets(datasets) else []
         is_recent = time.time() - record.update_timestamp.timestamp() < RETRY_HOURS * 3600
         for path, message in self._failed_steps(run, instance) if keys or datasets else ():
             labels, names = [], []
@@ -102,7 +103,7 @@ class Attempts:
         tokenizers = [
             own for name, own in self.tokenizers.items() if self.selection.part(name).partitions.keys() & keys
         ]
-        return fingerprint(keys, files, pinned.failures, checks, tokenizers)
+        return fingerprint(keys, files, pinned.failures, checks, tokenizers)[:_DIGITS]
 
     def _of_datasets(self, datasets: list[str]) -> str:
         inputs = []
@@ -112,7 +113,7 @@ class Attempts:
             settings = [own.model_dump_json() for own in (target.spec, *target.benchmarks.values())]
             sources = self._of_sources(list(target.partitions))
             inputs.append((target.name, target.tokenizer_name, settings, sources, files, benchmarks.failures))
-        return fingerprint(inputs)
+        return fingerprint(inputs)[:_DIGITS]
 
 
 def _versions(listing: Listing) -> object:

@@ -14,7 +14,7 @@ from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
 from sft_assets.defs.names import Names
 from sft_assets.defs.runs import JOB, assets_of, cli_tags, range_tags, source_assets_of
-from sft_assets.defs.shown import with_lagging
+from sft_assets.defs.shown import Shown
 from sft_assets.defs.turns import close_killed_runs
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
@@ -108,7 +108,7 @@ class _Launcher:
     def with_lagging(self, work: Pending, part: Selection) -> Pending:
         """Adds what the UI would otherwise lack, or keep red though it is mended."""
         with explaining_history(Path(self._instance.root_directory)):
-            return with_lagging(work, part, self._everything, self._instance, _NAMES, missing=True)
+            return Shown.of(part, self._everything, self._instance, _NAMES).added_to(work, part, missing=True)
 
     def run_ranges(self, tokenizer_name: str | None, ranges: list[list[str]], datasets: list[str]) -> None:
         """Builds each range of a tokenizer's sources as a run, and with the last, these datasets."""

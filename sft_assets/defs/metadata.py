@@ -232,7 +232,7 @@ def check_result(name: str, all_verdicts: Sequence[Verdict]) -> dg.AssetCheckRes
     shown: Metadata = {"results": _table(["of", "result", "figures"], rows)}
     if failed:
         shown["failures"] = "\n".join(failed)
-    first_lines = "; ".join(message.partition("\n")[0] for message in failed[:5])
+    first_lines = "; ".join(f"{own.subject}: {own.figures}" for own in failed_first[: min(len(failed), 5)])
     return dg.AssetCheckResult(
         check_name=name, passed=not failed, description=escape(first_lines) or None, metadata=shown
     )

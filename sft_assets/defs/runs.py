@@ -12,10 +12,11 @@ JOB = Names().job  # without a key prefix
 # Every asset needs it, partitioned or not, for one command to build a range and what follows it.
 SINGLE_RUN = dg.BackfillPolicy.single_run()
 
-# Tags. The UI hides those that start with `.dagster/`.
+# None of these may be a hidden tag, since the UI drops those when it launches a previewed tick.
 WHY = "sft_assets/why"
+TURN = "sft_assets/turn"  # `<tick>/<number>`
+INPUTS = "sft_assets/inputs"  # `<fingerprint of the sources'>/<of the datasets'>`
 LAUNCHED_BY = "sft_assets/launched_by"
-TICK, TURN = ".dagster/sft_assets_tick", ".dagster/sft_assets_turn"
 _START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
 

@@ -1,5 +1,7 @@
 """What the UI shows of the assets, where that lags behind the store. A run that reuses everything puts it right."""
 
+from dataclasses import dataclass
+
 import dagster as dg
 
 from sft_assets.defs.names import Names
@@ -19,24 +21,34 @@ def statuses_of_sources(
     return {key: status.value if (status := found.get(key)) else None for key in keys}
 
 
-def with_lagging(
-    work: Pending, part: Selection, everything: Selection, instance: dg.DagsterInstance, names: Names, missing: bool
-) -> Pending:
-    """Adds to a tokenizer's work what the UI shows as failed, and with `missing` also what it has no record of."""
-    reasons = {"FAILED": _MENDED, None: _UNRECORDED if missing else None}
-    statuses = statuses_of_sources(instance, names.tokens(part.tokenizer_name), everything)
-    lagging = {key: why for key in part.partitions if (why := reasons.get(statuses.get(key)))}
-    sources = {key: why for key in part.partitions if (why := work.sources.get(key) or lagging.get(key))}
+def statuses_of_datasets(instance: dg.DagsterInstance, part: Selection, names: Names) -> dict[str, str | None]:
+    """Returns the same of each dataset, which has failed if the last run that was to publish it didn't."""
+    datasets = {names.key(name, "published"): name for name in part.targets}
+    statuses: dict[str, str | None] = dict.fromkeys(part.targets)
+    for entry in (record.asset_entry for record in instance.get_asset_records(list(datasets))):
+        made_by = entry.last_materialization.run_id if entry.last_materialization else None
+        statuses[datasets[entry.asset_key]] = "MATERIALIZED" if made_by == entry.last_run_id else "FAILED"
+    return statuses
 
-    published = {name: names.key(name, "published") for name in part.targets}
-    entries = {own.asset_entry.asset_key: own.asset_entry for own in instance.get_asset_records([*published.values()])}
-    datasets = {}
-    for name, target in part.targets.items():
-        entry = entries.get(published[name])
-        made_by = entry.last_materialization.run_id if entry and entry.last_materialization else None
-        status = None if entry is None else "MATERIALIZED" if made_by == entry.last_run_id else "FAILED"
-        if name in work.datasets:
-            datasets[name] = work.datasets[name]
-        elif why := reasons.get(status):
-            datasets[name] = DatasetWork(target.steps, why)
-    return Pending(work.tokenizer, sources, datasets)
+
+@dataclass(frozen=True)
+class Shown:
+    """The statuses of one tokenizer's sources and datasets."""
+
+    sources: dict[str, str | None]
+    datasets: dict[str, str | None]
+
+    @classmethod
+    def of(cls, part: Selection, everything: Selection, instance: dg.DagsterInstance, names: Names) -> "Shown":
+        sources = statuses_of_sources(instance, names.tokens(part.tokenizer_name), everything)
+        return cls({key: sources.get(key) for key in part.partitions}, statuses_of_datasets(instance, part, names))
+
+    def added_to(self, work: Pending, part: Selection, missing: bool) -> Pending:
+        """Returns the work with what is shown as failed, and with `missing` also what has no record."""
+        reasons = {"FAILED": _MENDED, None: _UNRECORDED if missing else None}
+        sources = {key: work.sources.get(key) or reasons.get(status) for key, status in self.sources.items()}
+        datasets = dict(work.datasets)
+        for name, status in self.datasets.items():
+            if why := reasons.get(status):
+                datasets.setdefault(name, DatasetWork(part.targets[name].steps, why))
+        return Pending(work.tokenizer, {key: why for key, why in sources.items() if why}, datasets)

@@ -56,12 +56,23 @@ def _raw_asset(
                 context.add_asset_metadata({"error": error}, partition_key=key)
                 context.log.error(error)
             if not pinned.sources:
+                _observe_failures(context, pinned.failures, selection, names)
                 raise UserError("\n".join(pinned.failures.values()))
         for warning in selection.warnings:
             context.log.warning(warning)
         return pinned
 
     return raw
+
+
+def _observe_failures(
+    context: dg.AssetExecutionContext, errors: dict[str, str], selection: Selection, names: Names
+) -> None:
+    """Says why on each partition that turns red when `raw` fails, since `tokens` then doesn't run."""
+    for key, error in errors.items():
+        tokens = [names.tokens(part.tokenizer_name) for part in selection.by_tokenizer() if key in part.partitions]
+        for asset_key in (names.raw, *tokens):
+            context.log_event(dg.AssetObservation(asset_key, partition=key, metadata=metadata.of_failure(error)))
 
 
 def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg.AssetsDefinition:

@@ -10,8 +10,8 @@ from sft_assets.core.errors import UserError
 from sft_assets.defs.attempts import RETRY_HOURS, Attempts, Failure, Failures
 from sft_assets.defs.batches import Batch, batches
 from sft_assets.defs.names import Names
-from sft_assets.defs.runs import TICK, TURN, WHY, assets_of, range_tags, source_assets_of
-from sft_assets.defs.shown import with_lagging
+from sft_assets.defs.runs import TURN, WHY, assets_of, range_tags, source_assets_of
+from sft_assets.defs.shown import Shown
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
@@ -44,14 +44,15 @@ class Tick:
 def plan_tick(selection: Selection, loaded: Loaded, store: Store, instance: dg.DagsterInstance, names: Names) -> Tick:
     """Returns the runs for what is pending of `selection`, which is the recipe as it is now."""
     tick, pins = Tick(), Pins(store, read=False, spare_bytes=_HASHED_BYTES)
-    work = {}
+    work, shown = {}, {}
     for part in selection.by_tokenizer():
         try:
             own = pending(part, take_snapshot(part, store, pins))
         except UserError as error:  # such as a template's file that is gone, which stops no other tokenizer
             tick.left.append(f"Nothing is built with `{section_of(part.tokenizer_name)}`: {_first_line(str(error))}")
         else:
-            work[part.tokenizer_name] = with_lagging(own, part, loaded.selection, instance, names, missing=False)
+            shown[part.tokenizer_name] = Shown.of(part, loaded.selection, instance, names)
+            work[part.tokenizer_name] = shown[part.tokenizer_name].added_to(own, part, missing=False)
     if not any(work.values()):
         return tick
 
@@ -63,13 +64,13 @@ def plan_tick(selection: Selection, loaded: Loaded, store: Store, instance: dg.D
     failures = attempts.failures(instance)
     for name, own in work.items():
         possible = _without_unloaded(own, selection.part(name), selection, loaded, names, tick.left)
-        work[name] = _without_failed(possible, selection.part(name), failures, tick.left)
+        work[name] = _without_failed(possible, selection.part(name), failures, shown[name], tick.left)
         avoided |= own.sources.keys() - work[name].sources.keys()
 
-    tick_id = uuid.uuid4().hex[:12]
+    tick_id = uuid.uuid4().hex[:8]
     for turn, batch in enumerate(batches(selection, work, avoided), 1):
         changes = _changes(batch, work)
-        tags = {TICK: tick_id, TURN: str(turn), WHY: _shortened(some(changes))}
+        tags = {TURN: f"{tick_id}/{turn}", WHY: _shortened(some(changes))}
         tick.requests.append(
             _request(batch, tags | attempts.tags(batch.keys, batch.datasets), selection, loaded, names)
         )
@@ -83,7 +84,8 @@ def _request(batch: Batch, tags: dict[str, str], selection: Selection, loaded: L
     keys = batch.keys or list(targets[0].partitions)[:1]  # the job is partitioned, though a dataset's assets are not
     # Without its checks by name, the preview's dialog would launch it with none, which Dagster refuses.
     checks = [check for asset in assets for check in loaded.checks[asset]]
-    return dg.RunRequest(tags[TURN], tags=tags | range_tags(keys), asset_selection=assets, asset_check_keys=checks)
+    run_key = tags[TURN].partition("/")[2]  # the same if the daemon evaluates a tick again
+    return dg.RunRequest(run_key, tags=tags | range_tags(keys), asset_selection=assets, asset_check_keys=checks)
 
 
 def some(lines: list[str], separator: str = "; ") -> str:
@@ -117,18 +119,20 @@ def _new_or_moved(now: Selection, loaded: Selection) -> set[str]:
     return {key for key, previous in after.items() if before.get(key, key) != previous}
 
 
-def _without_failed(work: Pending, part: Selection, failures: Failures, left: list[str]) -> Pending:
-    """Takes out what has failed on the same inputs."""
+def _without_failed(work: Pending, part: Selection, failures: Failures, shown: Shown, left: list[str]) -> Pending:
+    """Takes out what has failed on the same inputs, and is still shown as failed."""
     sources, datasets = [], []
     for key, why in work.sources.items():
         label = tokens_label(part.tokenizer_name, key)
-        if (failure := failures.of_sources.get(label)) and failure.holds_back(why):
+        failure = failures.of_sources.get(label) if shown.sources[key] == "FAILED" else None
+        if failure and failure.holds_back(why):
             sources.append(key)
             waiting = [name for name in work.datasets if key in part.targets[name].partitions]
             left.append(_not_tried(label, why, failure) + (f" It holds up {some(waiting, ', ')}." if waiting else ""))
     for name, own in work.datasets.items():
         has_work_before = not work.sources.keys().isdisjoint(part.targets[name].partitions)
-        if not has_work_before and (failure := failures.of_datasets.get(name)) and failure.holds_back(own.why):
+        failure = failures.of_datasets.get(name) if shown.datasets[name] == "FAILED" else None
+        if failure and not has_work_before and failure.holds_back(own.why):
             datasets.append(name)
             left.append(_not_tried(name, own.why or "", failure))
     return _without(work, part, sources, datasets)

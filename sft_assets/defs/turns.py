@@ -12,7 +12,7 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from sft_assets.defs.runs import JOB, LAUNCHED_BY, TICK, TURN, cli_tags
+from sft_assets.defs.runs import JOB, LAUNCHED_BY, TURN, cli_tags
 from sft_assets.store.store import Store
 
 _STATUS = dg.DagsterRunStatus
@@ -28,7 +28,7 @@ def taking_turn(context: dg.InitResourceContext, store: Store) -> Iterator[None]
         yield
         return
     with _marked_alive(store.root.running / run.run_id):
-        if TICK in run.tags and _earlier_runs(run, instance, store):
+        if TURN in run.tags and _earlier_runs(run, instance, store):
             if context.log:
                 context.log.info("Waiting for the runs that the same tick asked for before this one.")
             while _earlier_runs(run, instance, store):
@@ -57,9 +57,10 @@ def close_killed_runs(instance: dg.DagsterInstance, store: Store) -> None:
 
 
 def _earlier_runs(run: dg.DagsterRun, instance: dg.DagsterInstance, store: Store) -> list[dg.RunRecord]:
-    records = instance.get_run_records(dg.RunsFilter(tags={TICK: run.tags[TICK]}, statuses=_UNFINISHED))
-    earlier = (record for record in records if int(record.dagster_run.tags[TURN]) < int(run.tags[TURN]))
-    return [record for record in earlier if _is_alive(record, store)]
+    tick, _, number = run.tags[TURN].partition("/")
+    earlier = [f"{tick}/{turn}" for turn in range(1, int(number))]
+    records = instance.get_run_records(dg.RunsFilter(tags={TURN: earlier}, statuses=_UNFINISHED)) if earlier else []
+    return [record for record in records if _is_alive(record, store)]
 
 
 def _is_alive(record: dg.RunRecord, store: Store) -> bool:

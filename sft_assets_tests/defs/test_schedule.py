@@ -125,6 +125,20 @@ def test_a_failing_source_stays_red_and_holds_up_only_its_own_dataset(space, loa
     assert not list(space.root.glob("store/*/rejected/*"))
 
 
+def test_a_source_that_fails_as_it_once_did_is_tried_so_that_it_turns_red(space, load):
+    location = load("a", x="a")
+    file = space.folder / "a.jsonl"
+    away = file.rename(space.folder / "away")
+    assert location.run_tick() == [False]
+    (observed,) = location.instance.fetch_observations(dg.AssetKey("tokens"), 5).records
+    assert "doesn't" in observed.asset_observation.metadata["error"].value
+    assert location.tick().skip_message.startswith("a still fails: ")
+    away.rename(file)
+    assert location.run_tick() == [True]
+    file.unlink()
+    assert location.asked() == [("a", ["x"])]
+
+
 def test_what_a_tick_cannot_see_for_itself_is_tried_again_later_or_once_it_changes(space, load, monkeypatch):
     location = load("a", x="a")
     space.recipe["datasets"]["x"]["max_length"] = 2
