@@ -132,7 +132,9 @@ class BatchEncoder(Preparer):
 
     def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
         """Returns what users should know of a row, each thing once and always in the same order."""
-        notes = [*conversation.notes, *(note for text in texts for note in text.notes)]
+        notes = list(conversation.notes)
+        for text in texts:
+            notes += text.notes
         if conversation.unused:
             rendered = "".join(part for text in texts for part in text.parts)
             notes += notes_of_unused(conversation.unused, rendered, self._info.templates.values())

@@ -22,7 +22,7 @@ from sft_assets.chat.labels.locate import Layout, locate
 from sft_assets.chat.template.conventions import Conventions
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets.chat.template.sentinels import HIDDEN, Fragment, Placement
-from sft_assets.chat.template.slots import SLOT, NoFrame, Slots, number_of
+from sft_assets.chat.template.slots import SLOT, SLOTS, NoFrame, Slots, number_of
 from sft_assets.chat.template.variables import to_variables
 from sft_assets.chat.template.veils import Trace
 from sft_assets.core.errors import RowRejected
@@ -94,17 +94,19 @@ class Frames:
         self._sought = re.compile("|".join(map(re.escape, sought)))
         self._forbidden = re.compile(f"{self._sought.pattern}|{SLOT.pattern}")
         self._special_halves, self._sought_halves = _Halves(reference.special_ids), _Halves(sought)
-        self._frames: dict[Hashable, Frame | None] = {}
+        self._frames: dict[Hashable, Frame | None] = {}  # by shape, and also by `_roles_if_plain`
         self._cached_characters = 0
 
     def label(self, conversation: Conversation) -> LabelledText | None:
         """Returns what rendering the conversation and locating its messages would, or None if that may differ."""
-        try:
+        roles = _roles_if_plain(conversation)
+        if roles in self._frames:
+            frame, values = self._frames[roles], [message.content for message in conversation.messages]
+        else:
             frame, values = self._frame_and_values(conversation)
-        except NoFrame:
-            return None
-        labelled = frame and frame.fill(values)
-        if not (frame and labelled):
+            if roles:
+                self._frames[roles] = frame
+        if not (frame and (labelled := frame.fill(values))):
             return None
         if self._reference.spells_special("".join([values[number] for number in frame.written])):
             return None
@@ -115,17 +117,15 @@ class Frames:
 
     def _frame_and_values(self, conversation: Conversation) -> tuple[Frame | None, list[Any]]:
         slots = Slots(self._forbidden)
-        variables = to_variables(conversation, self._conventions.notation, slots)
         roles = [message.role for message in conversation.messages]
         try:
+            variables = to_variables(conversation, self._conventions.notation, slots)
             packed = marshal.dumps((variables, roles), 2)  # unlike `==`, it tells 1 from True and sees the keys' order
-        except ValueError:  # a date, say
-            raise NoFrame from None
+        except (NoFrame, ValueError):  # marshal takes no dates
+            return None, []
         shape = (packed, *slots.origins)
-        try:
+        if shape in self._frames:
             return self._frames[shape], slots.values
-        except KeyError:
-            pass
         if self._cached_characters > _CACHED_CHARACTERS:
             self._frames.clear()
             self._cached_characters = 0
@@ -161,6 +161,21 @@ class Frames:
     def _renders_as(self, conversation: Conversation, text: str) -> bool:
         variables = to_variables(conversation, self._conventions.notation)
         return text == self._template.render_quickly(variables) or text == self._template.render(variables)
+
+
+def _roles_if_plain(conversation: Conversation) -> tuple[Any, ...] | None:
+    """Returns a quicker key than the shape, if each message is just a role and the text of one slot."""
+    if conversation.tools or conversation.template_args or len(conversation.messages) > len(SLOTS):
+        return None
+    roles: list[Any] = [conversation.awaits_answer]
+    for message in conversation.messages:
+        if message.reasoning or message.tool_calls or message.function_calls or message.functions or message.extra:
+            return None
+        content = message.content
+        if not content or "<" in content or content.strip() is not content or message.role_name == "developer":
+            return None
+        roles.append(message.role)
+    return tuple(roles)
 
 
 class _Halves:

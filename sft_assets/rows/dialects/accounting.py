@@ -22,6 +22,7 @@ from sft_assets.rows.dialects import flags
 from sft_assets.rows.dialects.fields import Row, from_json, from_json_or_python
 from sft_assets.rows.dialects.quiet_keys import is_quiet, spellings
 from sft_assets.rows.dialects.turns import role_of
+from sft_assets.rows.dialects.usual import is_carried_over
 
 UNUSED_FIELD = Note(
     "unused_field",
@@ -52,8 +53,7 @@ def with_unused(
     if has_plain_turns and not (conversation.tools or conversation.template_args):
         return _with(conversation, columns, ())  # the turns are all that it holds
 
-    said = _Said(conversation)
-    audits = {name: _Audit(said, bookkeeping, options).of_column(name, value) for name, value in columns.items()}
+    audits = _audits(conversation, columns, bookkeeping, options)
     unused_columns: list[str] = []
     unused_fields: dict[str, UnusedField] = {}
     for name, audit in audits.items():
@@ -65,6 +65,21 @@ def with_unused(
             unused_columns += audit.unused_paths
             unused_fields |= audit.unused_fields
     return _with(conversation, unused_columns, unused_fields.values())
+
+
+def _audits(
+    conversation: Conversation, columns: Row, bookkeeping: frozenset[str], options: ChatOptions
+) -> "dict[str, _Audit]":
+    """Audits each column that may have something unused, and the others too if it may be an echo of them."""
+    doubtful = [name for name, value in columns.items() if not is_carried_over(value, conversation)]
+    if not doubtful:
+        return {}
+    said = _Said(conversation)
+    audits = {name: _Audit(said, bookkeeping, options).of_column(name, columns[name]) for name in doubtful}
+    if any(audit.unused_fields for audit in audits.values()):
+        for name in columns.keys() - audits.keys():
+            audits[name] = _Audit(said, bookkeeping, options).of_column(name, columns[name])
+    return audits
 
 
 def with_unused_columns(conversation: Conversation, columns: Row) -> Conversation:

@@ -147,7 +147,7 @@ def with_context(messages: list[Message], row: Row) -> Conversation:
 
 def _assemble(messages: list[Message]) -> Conversation:
     """Joins the pieces of each answer, orders the results, and gathers what the pieces hold for the whole row."""
-    joined = join_answers(messages)
+    joined = join_answers(messages) if Piece in map(type, messages) else messages
     pieces = [message for message in joined if isinstance(message, Piece)]
     ordered, notes = in_order_of_calls(as_messages(joined))
     tools: list[dict[str, Any]] = []

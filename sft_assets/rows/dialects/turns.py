@@ -14,6 +14,7 @@ from sft_assets.rows.dialects.parts import are_parts, read_parts, read_reasoning
 from sft_assets.rows.dialects.pieces import Piece, has_more_than_text, join
 from sft_assets.rows.dialects.results import around_responses
 from sft_assets.rows.dialects.tools import read_calls
+from sft_assets.rows.dialects.usual import read_usual_turn
 
 _NO_OPTIONS = ChatOptions()
 _CALL_ROLES = ("function_call", "tool_call", "function-call")  # their content is a call
@@ -55,6 +56,8 @@ def read_turn(entry: Any, number: int, options: ChatOptions) -> list[Message]:
         content = entry.get("content") or entry.get("value")
         if type(content) is str and name in ("user", "assistant", "human", "gpt", "system"):
             return [Message(ROLES[name], content)]
+    if not (options.roles or options.content_field or options.role_field) and (usual := read_usual_turn(entry)):
+        return [usual]
 
     turn = lower_keys(entry)
     if "author" in turn and not options.role_field:
