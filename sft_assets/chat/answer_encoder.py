@@ -43,6 +43,7 @@ _DOUBLED_END = Note(
 )
 _SIDES = ("chosen", "rejected")
 _KIND_BITS = 0xFF
+_END_TOKENS = 5  # in which to look for a second end token
 
 
 @dataclass
@@ -87,7 +88,12 @@ class AnswerEncoder:
         return EncodedRows(ids, segments, [done.rows[index] for index in kept], done.rejected, done.notes), lengths
 
     def _ends_twice(self, ids: np.ndarray) -> bool:
-        return len(ids) > 1 and ids[-1] == ids[-2] and int(ids[-1]) in self._special_ids
+        """Tells whether the last token is a special one, and comes after itself with at most white space between."""
+        end, *before = ids[: -_END_TOKENS - 1 : -1].tolist()
+        if end not in before or end not in self._special_ids:
+            return False
+        between = before[: before.index(end)][::-1]
+        return not self._text.reference.tokenizer.decode(between, skip_special_tokens=False).strip()
 
     def _encode_whole(self, batch: Sequence[Asked]) -> tuple[Ragged, Ragged, _Labelled]:
         """Returns the ids and the segments of each answer's whole conversation, or of each prompt that has none."""

@@ -32,6 +32,13 @@ PAIRS_AS_CHAT = Note(
     "Set `kind: chat` if that is meant. For pairs, set `kind: preference`, and remove any `column` and `completion`.",
     unit="source",
 )
+PAIRS_AS_IDS = Note(
+    "pairs_as_ids",
+    "the rows are also preference pairs, and only their token ids are read",
+    "kind",
+    "Set `kind` to `chat` or `text` if that is meant. For pairs, set `kind: preference`.",
+    unit="source",
+)
 
 
 class Preference(Prompted):
@@ -105,11 +112,11 @@ def detect_chosen_sides(first: FirstRows) -> Shape | None:
 
 
 def doubts_about_pairs(first: FirstRows, shape: Shape) -> tuple[Finding, ...]:
-    """Returns a finding if rows that are read as chat could be pairs, and the source doesn't say which it means."""
-    if first.spec.kind or shape.kind != "chat" or shape.tokenized:
+    """Returns a finding if rows that are read as chat or ids could be pairs, and the source doesn't say which."""
+    if first.spec.kind or not (shape.kind == "chat" or shape.tokenized):
         return ()
     stored = dict.fromkeys(finding.note.subject for finding in first.unused([]))
-    return (Finding(PAIRS_AS_CHAT),) if side_columns(stored) else ()
+    return (Finding(PAIRS_AS_IDS if shape.tokenized else PAIRS_AS_CHAT),) if side_columns(stored) else ()
 
 
 def _pair_columns(first: FirstRows) -> tuple[str, ...] | None:

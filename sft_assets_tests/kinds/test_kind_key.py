@@ -54,6 +54,13 @@ def test_votes_without_a_kind_are_chat_and_warn_until_kind_settles_it(space):
     assert (space.build().rejected, space.warnings) == ([(2, "marked_bad")], [])
 
 
+def test_pairs_beside_token_ids_warn_that_only_the_ids_are_read(space):
+    space.source("s", [PAIR | {"input_ids": [5, 6]}])
+    assert space.build().warnings == [("pairs_as_ids",)]
+    space.recipe["sources"]["s"]["kind"] = "text"
+    assert space.build().warnings == []
+
+
 def test_documents_beside_responses_stay_text(space):
     row = {"text": "a", "response1": "b", "response2": "c", "overall_preference": 1}
     assert pinned(space, row).raw.shape.kind == "text"

@@ -39,6 +39,11 @@ SHAPES = {
     "Alpaca": ({"instruction": "Add.", "input": "2+2", **STRINGS}, turns(("user", "Add.\n2+2"))),
     "hh-rlhf": ({"chosen": f"{TRANSCRIPT} 4", "rejected": f"{TRANSCRIPT} 5"}, FOLLOWED_UP),
     "hh-rlhf with a prompt": ({"prompt": TRANSCRIPT, "chosen": " 4", "rejected": " 5"}, FOLLOWED_UP),
+    "hh-rlhf with a prompt and whole sides": (
+        {"prompt": TRANSCRIPT, "chosen": f"{TRANSCRIPT} 4", "rejected": f"{TRANSCRIPT} 5"},
+        FOLLOWED_UP,
+    ),
+    "hh-rlhf from Windows": ({"prompt": TRANSCRIPT.replace("\n", "\r\n"), **STRINGS}, FOLLOWED_UP),
     "orca": ({"system": "Add.", "question": "2+2?", **STRINGS}, INSTRUCTED),
     "orca without a system prompt": ({"system": "", "question": "2+2?", **STRINGS}, ASKED),
     "HelpSteer3": ({"context": [U("2+2?")], "response1": "4", "response2": "5", "overall_preference": -2}, ASKED),
@@ -181,6 +186,30 @@ def test_what_a_pair_leaves_unused_is_named_until_the_source_excuses_it(bpe, row
     assert {topic for topic, _ in excused} <= {"unused_column"}
 
 
+@pytest.mark.parametrize(
+    ("chosen", "rejected", "topics"),
+    [("7", "7.0", ["equal_scores"]), (2, 8.5, ["lower_score"]), ("10", "9", []), (None, None, []), ("", "", [])],
+)
+def test_scores_that_dont_favour_the_chosen_side_warn(bpe, chosen, rejected, topics):
+    notes = Encoded("preference", [{**WHOLE, "chosen-rating": chosen, "rejected-rating": rejected}], bpe).notes
+    assert [topic for topic, _ in notes if topic != "unused_column"] == topics
+
+
+@pytest.mark.parametrize(
+    ("keys", "subjects"),
+    [
+        ({"prompt_template": "Think. {{ prompt }}"}, ["prompt_template"]),
+        ({"prompt_template": "Think. {{ prompt }}", "ignore_fields": ["prompt_template"]}, []),
+        ({"prompt": "reworded"}, ["reworded"]),
+        ({"prompt": "prompt"}, []),
+    ],
+)
+def test_a_named_prompt_that_whole_sides_dont_have_warns(bpe, keys, subjects):
+    pairs = Encoded("preference", [{"prompt": "2+2?", "reworded": "Two and two?", **WHOLE}], bpe, **keys)
+    assert pairs.texts[0][0] == ASKED
+    assert [subject for topic, subject in pairs.notes if topic == "prompt_unused"] == subjects
+
+
 def test_only_the_answers_are_trained_and_no_segment_crosses_a_part(bpe):
     pairs = Encoded("preference", [{"prompt": [*HISTORY, U("2+2?")], **STRINGS}], bpe)
     segments, (prompt, chosen, rejected) = pairs.shard.segments[0], pairs.ids[1]
@@ -194,9 +223,11 @@ def test_a_special_token_that_an_answer_spells_stays_text(bpe):
 
 
 def test_an_answer_that_brings_its_own_end_token_warns(bpe):
-    rows = [{"prompt": "a", "chosen": "b", "rejected": rejected} for rejected in (f"c{END}", "c!!")]
+    rows = [
+        {"prompt": "a", "chosen": "b", "rejected": rejected} for rejected in (f"c{END}", f"c{END}\n", f"{END}c", "c!!")
+    ]
     notes = [Encoded("preference", [row], bpe, special_tokens_in_text="parse").notes for row in rows]
-    assert notes == [[("doubled_end", "end_token")], []]
+    assert notes == [[("doubled_end", "end_token")]] * 2 + [[], []]
 
 
 def test_where_the_answers_start_does_not_depend_on_the_rows_before(bpe):

@@ -15,6 +15,16 @@ from sft_assets_tests.support.tokenizers import trl_template
         ({"prompt": [S("Add."), U("2+2?")], "completion": [A("4")], "label": False}, {}, INSTRUCTED, False),
         (chat(*HISTORY, U("2+2?"), A("4"), label=0), {}, FOLLOWED_UP, False),
         ({"prompt": TRANSCRIPT, "completion": " 4", "label": 1}, {}, FOLLOWED_UP, True),
+        ({"prompt": "2+2?", "completion": [U("2+2?"), A("4")], "label": 1}, {}, ASKED, True),
+        ({"prompt": "Hi", "completion": [*HISTORY, U("2+2?"), A("4")], "label": 1}, {}, FOLLOWED_UP, True),
+        ({"prompt": [S("Add."), U("2+2?")], "completion": [U("2+2?"), A("4")], "label": 1}, {}, INSTRUCTED, True),
+        ({"prompt": "2+2?", "completion": [S("Add."), U("2+2?"), A("4")], "label": 1}, {}, INSTRUCTED, True),
+        (
+            {"prompt": [U("2+2?"), A("5"), U("2+2?")], "completion": [U("2+2?"), A("4")], "label": 1},
+            {},
+            turns(("user", "2+2?"), ("assistant", "5"), ("user", "2+2?")),
+            True,
+        ),
         ({"instruction": "2+2?", "output": "4", "kto_tag": "True"}, {}, ASKED, True),
         ({"q": "2+2?", "a": "4", "ok": "false"}, {"prompt": "q", "completion": "a", "label": "ok"}, ASKED, False),
     ],
@@ -73,18 +83,30 @@ def test_a_prompt_ends_with_the_generation_prompt(bpe, row, keys, prompt, notes)
     assert not prompts.shard.segments.values["trained"].any()
 
 
+@pytest.mark.parametrize(
+    "kept",
+    [{"instruction": "Add.", "output": "5"}, {"input": "Add.", "output": "5"}, {"query": "Add.", "response": "5"}],
+)
+def test_messages_in_prompt_come_before_the_strings_that_are_kept_beside_them(bpe, kept):
+    row = {"prompt": [U("2+2?")], **kept}
+    assert Encoded("prompts", [row], bpe).texts == [[ASKED]]
+    assert Encoded("unpaired", [row | {"completion": [A("4")], "label": 1}], bpe).texts == [[ASKED, f"4{END}"]]
+
+
 def test_pairs_give_their_prompts(bpe):
     shapes = [shape for name, shape in SHAPES.items() if "before whole sides" not in name]
     assert Encoded("prompts", [row for row, _ in shapes], bpe).texts == [[prompt] for _, prompt in shapes]
 
 
 def test_a_row_that_asks_nothing_is_rejected(bpe):
-    rows = [{"prompt": " "}, chat(A("4")), chat(), {"title": "a"}]
+    rows = [{"prompt": " "}, chat(A("4")), chat(), {"title": "a"}, chat(S("Add."), U("")), chat(*HISTORY, U(" "))]
     assert Encoded("prompts", rows, bpe).rejected == {
         1: "no_prompt",
         2: "no_prompt",
         3: "unknown_shape",
         4: "unknown_shape",
+        5: "no_prompt",
+        6: "no_prompt",
     }
 
 

@@ -5,13 +5,11 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
 from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text
 from sft_assets.rows.dialects.messages import read_messages
 from sft_assets.rows.dialects.prompt_columns import (
-    QUESTION_COLUMNS,
     PromptColumns,
     joins_bare,
     read_prompt_columns,
@@ -24,13 +22,6 @@ _SIDE_COLUMNS = (
     ("chosen", "rejected"),
     ("preferred_output", "non_preferred_output"),
     ("response1", "response2", _PREFERENCE),
-)
-
-PROMPT_APART = Note(
-    "prompt_apart",
-    "the column {subject} holds text that is no part of the prompt",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
 )
 
 
@@ -76,19 +67,6 @@ def read_sides(row: Row, options: ChatOptions, must_choose: bool = True) -> Side
         chosen, rejected = ([Message("assistant", side[0].content.removeprefix(" "))] for side in (chosen, rejected))
     turns = _without_answer(prompt, chosen)
     return Sides(turns, chosen, rejected, [*columns, *prompt.columns], prompt.is_text and are_text)
-
-
-def doubts_about_prompt(row: Row, read: list[str], messages: list[Message], options: ChatOptions) -> tuple[Note, ...]:
-    """Returns a note for each column that looks like a part of the prompt, and is in none of these messages."""
-    if options.prompt:
-        return ()
-    notes = []
-    for column in (*QUESTION_COLUMNS, "context"):
-        if column in row and column not in read and isinstance(row[column], str):
-            text = row[column].strip()
-            if not any(text in message.content for message in messages):
-                notes.append(PROMPT_APART.about(column))
-    return tuple(notes)
 
 
 def _prefers_second(preference: Any) -> bool:

@@ -15,7 +15,7 @@ QUESTION_COLUMNS = ("prompt", "question", "instruction", "query", "problem", "in
 _TURN_COLUMNS = (*MESSAGE_COLUMNS, "prompt", "context", "input", "question")
 _SPELLED_TURN = re.compile(r"""\s*\[?\s*\{\s*["']""")
 _OPENS_TRANSCRIPT = re.compile(r"\s*Human:")
-_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
+_SPEAKER = re.compile(r"\r?\n\r?\n(Human|Assistant): ?")
 _ROLES: dict[str, Role] = {"Human": "user", "Assistant": "assistant"}
 
 
@@ -84,7 +84,7 @@ def turns_in(value: Any, options: ChatOptions) -> list[Any] | None:
 def read_open_transcript(text: Any, options: ChatOptions) -> list[Message] | None:
     """Returns the turns of a string in hh-rlhf's form that waits for an answer, or None for any other value."""
     turns = None if joins_bare(options) else read_transcript(text)
-    return turns[:-1] if turns and text.rstrip().endswith("\n\nAssistant:") else None
+    return turns[:-1] if turns and turns[-1].role == "assistant" and not turns[-1].content.strip() else None
 
 
 def read_transcript(text: Any) -> list[Message] | None:

@@ -11,15 +11,24 @@ from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows import dialects
 from sft_assets.rows.answered import Pair, Vote
 from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.dialects import swift
 from sft_assets.rows.dialects.accounting import with_unused, with_unused_columns
+from sft_assets.rows.dialects.answer_start import (
+    require_answer,
+    start_of_answers,
+    start_of_last_answer,
+    without_repeated_prompt,
+)
 from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.dialects.label import read_vote
 from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
-from sft_assets.rows.dialects.pair_sides import Sides, doubts_about_prompt, is_question, read_sides, side_columns
+from sft_assets.rows.dialects.pair_doubts import doubts_about_prompt, doubts_about_repeats, doubts_about_scores
+from sft_assets.rows.dialects.pair_sides import Sides, read_sides, side_columns
 from sft_assets.rows.dialects.prompt_columns import (
     joins_bare,
     read_open_transcript,
     read_prompt_columns,
+    turns_in,
     with_input_unwrapped,
 )
 from sft_assets.rows.doubts import doubts_about
@@ -38,12 +47,6 @@ FLAGS_UNHEEDED = Note(
     "No key heeds them. If that is as it should be, set `ignore_fields: [{subject}]`.",
     "flags",
 )
-EQUAL_SCORES = Note(
-    "equal_scores",
-    "{subject} equals the other side's score, and the pair is kept",
-    "ignore_fields",
-    "A `where` that compares the two leaves such pairs out. To keep them, set `ignore_fields: [{subject}]`.",
-)
 PROMPT_ANSWERED = Note(
     "prompt_answered",
     "the prompt ends with an {subject}, and what follows it is a second turn of the assistant",
@@ -51,18 +54,7 @@ PROMPT_ANSWERED = Note(
     "It is not continued. A `transform` can move it into the answers. To keep it, set `ignore_fields: [{subject}]`.",
     "earlier_answer",
 )
-PROMPT_REPEATED = Note(
-    "prompt_repeated",
-    "both answers start with the whole prompt, so it is there twice",
-    "ignore_fields",
-    "A `transform` can cut it off. If the answers do repeat it, set `ignore_fields: [{subject}]`.",
-    "repeated_prompt",
-)
-_SCORE_COLUMNS = (
-    ("score_chosen", "score_rejected"),
-    ("chosen_score", "rejected_score"),
-    ("chosen_rating", "rejected_rating"),
-)
+_DIALECTS_OF_STRINGS = ("alpaca", "xlam", swift.NAME)
 # Those that may be read into a conversation without being named.
 _CONTEXT_COLUMNS = frozenset({"system", "system_prompt", *HISTORY_COLUMNS})
 
@@ -72,11 +64,11 @@ def to_pair(stored: Any, options: ChatOptions) -> Pair:
     row = with_input_unwrapped(dialects.text_row(stored, options))
     sides = read_sides(row, options)
     chosen, rejected = (_conversation(sides, side, row, options) for side in (sides.chosen, sides.rejected))
-    start = _start_of_answers(chosen.messages, rejected.messages, sides)
+    start = start_of_answers(chosen.messages, rejected.messages, sides)
     if (chosen.tools, chosen.template_args) != (rejected.tools, rejected.template_args):
         raise RowRejected("different_prompts", "the two sides have different tools or template arguments")
 
-    notes = (*chosen.notes, *rejected.notes, *_doubts_about_scores(row), *_doubts_about_repeats(sides))
+    notes = (*chosen.notes, *rejected.notes, *doubts_about_scores(row), *doubts_about_repeats(sides))
     both = replace(chosen, messages=chosen.messages + rejected.messages[start:], notes=notes)
     if rejected.set_aside:
         both = replace(both, set_aside=chosen.set_aside + rejected.set_aside)
@@ -102,9 +94,12 @@ def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
 def to_vote(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Vote:
     """Reads a conversation of any dialect, and the label of its last answer. `as_chat` is from `unlabelled`."""
     row, label = read_vote(dialects.text_row(stored, options), options)
+    if "completion" in row and _has_turns_beside_strings(row, as_chat):
+        as_chat = as_chat.model_copy(update={"dialect": "prompt_completion"})
     conversation = dialects.to_conversation(_with_transcript_as_turns(row, options), as_chat)
-    _require_answer(conversation.messages, "the conversation")
-    start = _start_of_last_answer(conversation.messages)
+    conversation = replace(conversation, messages=without_repeated_prompt(conversation.messages))
+    require_answer(conversation.messages, "the conversation")
+    start = start_of_last_answer(conversation.messages)
     prompt, (completion,) = _apart(conversation, start, conversation.messages[start:])
     return Vote(prompt, completion, label)
 
@@ -116,9 +111,11 @@ def to_prompt(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Conver
     messages = conversation.messages
     start = len(messages)
     if messages and messages[-1].role == "assistant":
-        start = _start_of_last_answer(messages)
+        start = start_of_last_answer(messages)
         conversation = replace(conversation, notes=(*conversation.notes, ANSWER_UNUSED))
     prompt, _ = _apart(conversation, start)
+    if prompt.messages[-1].role == "user" and not prompt.messages[-1].content.strip():
+        raise RowRejected("no_prompt", "the last question is empty")
     return prompt
 
 
@@ -137,9 +134,21 @@ def _with_transcript_as_turns(row: Row, options: ChatOptions) -> Row:
     return row | {prompt: messages, completion: row[completion].removeprefix(" ")}
 
 
+def _has_turns_beside_strings(row: Row, options: ChatOptions) -> bool:
+    """Tells whether `prompt` holds messages, and a dialect would take other columns' strings for the prompt instead.
+
+    Those are mostly what the messages were made of, as when `messages` or verl's Parquet keeps them.
+    """
+    if options.prompt or options.dialect or not turns_in(row.get("prompt"), options):
+        return False
+    dialect = dialects.detect_dialect(row, options)
+    return dialect in _DIALECTS_OF_STRINGS or (dialect == "prompt_completion" and "completion" not in row)
+
+
 def _read_asking(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
     """Returns a row's conversation, which need have no answer."""
-    dialect = None if options.prompt else dialects.detect_dialect(row, as_chat)
+    has_prompt = options.prompt or _has_turns_beside_strings(row, as_chat)
+    dialect = None if has_prompt else dialects.detect_dialect(row, as_chat)
     if dialect not in (None, "messages"):
         return dialects.to_conversation(row, as_chat)
     if dialect and not options.column:
@@ -168,7 +177,7 @@ def _conversation(sides: Sides, side: list[Message], row: Row, options: ChatOpti
 
 def _accounted(conversation: Conversation, row: Row, read: Collection[str], options: ChatOptions) -> Conversation:
     """Returns the conversation with what is doubtful about it, and with all of the row that it doesn't hold."""
-    if notes := doubts_about(conversation) + doubts_about_prompt(row, list(read), conversation.messages, options):
+    if notes := doubts_about(conversation) + doubts_about_prompt(row, read, conversation.messages, options):
         conversation = replace(conversation, notes=conversation.notes + notes)
     rest = {name: value for name, value in row.items() if name not in read or not _says_only_text(value)}
     if not rest:
@@ -194,71 +203,6 @@ def _is_plain_turn(entry: Any) -> bool:
     return ("role" in entry and type(entry.get("content")) is str) or (
         "from" in entry and type(entry.get("value")) is str
     )
-
-
-def _doubts_about_scores(row: Row) -> tuple[Note, ...]:
-    for better, worse in _SCORE_COLUMNS:
-        if row.get(better) not in (None, "") and row[better] == row.get(worse):
-            return (EQUAL_SCORES.about(better),)
-    return ()
-
-
-def _doubts_about_repeats(sides: Sides) -> tuple[Note, ...]:
-    """Tells of whole texts that have their prompt in a column too."""
-    asked = sides.prompt[-1].content.strip() if sides.is_text else ""
-    is_repeated = asked and all(side[0].content.lstrip().startswith(asked) for side in (sides.chosen, sides.rejected))
-    return (PROMPT_REPEATED,) if is_repeated else ()
-
-
-def _start_of_answers(chosen: list[Message], rejected: list[Message], sides: Sides) -> int:
-    """Returns how many messages of two conversations are their prompt.
-
-    That is all up to the last question. Of whole conversations it is also the calls and results that both go on with.
-    """
-    _require_answer(chosen, "the chosen side")
-    _require_answer(rejected, "the rejected side")
-    shared = 0
-    for one, other in zip(chosen, rejected, strict=False):
-        if one is not other and one != other and _meaning(one) != _meaning(other):
-            break
-        shared += 1
-    latest = min(shared, len(chosen) - 1, len(rejected) - 1)
-    if sides.prompt:
-        has_system_column = chosen[0].role == "system" and sides.prompt[0].role != "system"
-        given = len(with_context(sides.prompt, {}).messages) + has_system_column
-        if given <= latest and chosen[given].role == rejected[given].role == "assistant":
-            return given
-    for start in range(latest, -1, -1):
-        follows_context = start == 0 or chosen[start - 1].role != "assistant"
-        if follows_context and chosen[start].role == rejected[start].role == "assistant":
-            if not any(map(is_question, chosen[start:] + rejected[start:])):
-                return start
-            break
-    raise RowRejected("different_prompts", f"the two sides differ at message {shared + 1}, before their last answers")
-
-
-def _meaning(message: Message) -> Message:
-    """Returns a message without what may differ between two copies of it, such as a time or a flag."""
-    name = message.extra and message.extra.get("name")
-    return replace(message, trainable=True, untrained=(), role_name="", extra={"name": name or None})
-
-
-def _start_of_last_answer(messages: list[Message]) -> int:
-    """Returns where a conversation's completion starts, if its prompt is stored apart, or else its last answer."""
-    asked = max((turn for turn, message in enumerate(messages) if is_question(message)), default=0)
-    if not messages[asked].trainable:
-        for turn in range(asked + 1, len(messages)):
-            if messages[turn].trainable and messages[turn].role == "assistant":
-                return turn
-    start = len(messages) - 1
-    while start and messages[start - 1].role == "assistant" and messages[start - 1].trainable:
-        start -= 1
-    return start
-
-
-def _require_answer(messages: list[Message], what: str) -> None:
-    if not messages or messages[-1].role != "assistant":
-        raise RowRejected("no_answer", f"{what} doesn't end with an answer")
 
 
 def _apart(conversation: Conversation, start: int, *answers: list[Message]) -> tuple[Conversation, list[list[Message]]]:
