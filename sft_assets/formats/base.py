@@ -20,6 +20,7 @@ from sft_assets.core.batch import Batch, cut_by_tokens
 from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import ALL_KINDS, SEQUENCE_KINDS
 from sft_assets.core.paths import stat_of_file
+from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.published.example_index import ExampleIndex
 
@@ -101,6 +102,10 @@ class BaseReader(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Batch:
         """Returns examples `start` to `stop` as they were written. Every build compares them with its plan."""
+
+    def read_ids(self, start: int, stop: int) -> Ragged:
+        """Returns only the ids of examples of chat or text, for a format in which that is quicker."""
+        return self.read(start, stop).ids
 
 
 @dataclass(frozen=True)

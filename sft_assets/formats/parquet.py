@@ -90,6 +90,10 @@ class Reader(BaseReader):
         sequences = integer_lists(arrays, "seq_lengths", where) if "seq_lengths" in arrays else None
         return checked_batch(ids, Ragged(trained.view(np.uint8), ids.offsets), sequences, where)
 
+    def read_ids(self, start: int, stop: int) -> Ragged:
+        where = f"{self._folder}, from example {start} to {stop - 1}"
+        return integer_lists(self._shards.read(start, stop, "input_ids"), "input_ids", where)
+
 
 def _layout_of(columns: dict[str, pa.Array]) -> Layout | None:
     """Returns the layout that the columns are of. One answer's is enough, so that a pair can't pass for a prompt."""

@@ -65,20 +65,21 @@ class ShardFolder:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def read(self, start: int, stop: int) -> dict[str, pa.Array]:
+    def read(self, start: int, stop: int, column: str | None = None) -> dict[str, pa.Array]:
+        """Returns these rows of every column, or of one."""
         first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
-        tables = list(map(self._cached_group, range(first, last + 1)))
+        tables = [self._cached_group(number, column) for number in range(first, last + 1)]
         if any(table.schema != tables[0].schema for table in tables):
             raise Damaged(f"{self._groups[last][0]} and the shards before it don't all have the same columns.")
         groups = pa.concat_tables(tables)
         table = groups.slice(start - self._starts[first], stop - start)
         return {name: table[name].combine_chunks() for name in table.column_names}
 
-    def _read_group(self, number: int) -> pa.Table:
+    def _read_group(self, number: int, column: str | None) -> pa.Table:
         path, metadata, group = self._groups[number]
         try:
             with pq.ParquetFile(path, metadata=metadata) as file:
-                table = file.read_row_group(group, use_threads=False)
+                table = file.read_row_group(group, [column] if column else None, use_threads=False)
             if len(table) != metadata.row_group(group).num_rows or len(set(table.column_names)) < table.num_columns:
                 raise Damaged(f"{path} has other rows than its footer says, or two columns of one name.")
             return table

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from sft_assets.core.errors import Damaged
-from sft_assets.core.ragged import are_among, distinct, in_blocks
+from sft_assets.core.ragged import Ragged, are_among, distinct, in_blocks
 from sft_assets.formats import messages
 from sft_assets.formats.base import map_array
 from sft_assets.questions.folder import Published
@@ -79,7 +78,7 @@ class LineTexts:
 
     def _row(self, split: str, number: int) -> dict[str, Any]:
         try:
-            row: dict[str, Any] = msgspec.json.decode(self._lines(split)[number].as_py())
+            row: dict[str, Any] = msgspec.json.decode(self._lines(split)[number].data)
             if not messages.ORIGIN.keys() <= row.keys():
                 raise ValueError("it has no origin")
         except (ValueError, AttributeError, RecursionError) as error:
@@ -89,8 +88,8 @@ class LineTexts:
     def _path(self, split: str) -> Path:
         return messages.path_of(self._dataset.folder / messages.NAME, split)
 
-    def _open(self, split: str) -> pa.Array:
-        """Returns a split's lines, as an array over its mapped file."""
+    def _open(self, split: str) -> Ragged:
+        """Returns a split's lines, as bytes of its mapped file."""
         data = map_array(self._path(split), np.uint8)
         ends = [
             np.flatnonzero(data[block] == ord("\n")) + block.start + 1 for block in in_blocks(len(data), _SCAN_BYTES)
@@ -100,7 +99,7 @@ class LineTexts:
             raise Damaged(
                 f"{self._path(split)} has {len(offsets) - 1:,} lines, and its index has another number of rows."
             )
-        return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
+        return Ragged(data[: offsets[-1]], offsets)
 
 
 def _keys(pieces: np.ndarray) -> np.ndarray:

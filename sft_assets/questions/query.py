@@ -1,13 +1,14 @@
 """What a search looks for: a text as it stands, or a pattern."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.ragged import Ragged, distinct, in_blocks
+
+_SCAN_BYTES = 1 << 20
 
 
 class Query(Protocol):
@@ -15,7 +16,7 @@ class Query(Protocol):
         """Returns where the first hit starts and stops."""
         ...
 
-    def holders(self, texts: pa.LargeBinaryArray) -> np.ndarray:
+    def holders(self, texts: Ragged) -> np.ndarray:
         """Returns the numbers of the texts that have a hit. They are UTF-8, but may start or end inside a character."""
         ...
 
@@ -32,6 +33,10 @@ def make_query(text: str, is_pattern: bool) -> Query:
     return Pattern(text) if is_pattern else Literal(text)
 
 
+def decoded(texts: Ragged) -> Iterator[str]:
+    return (str(text.data, "utf-8", "replace") for text in texts)
+
+
 class Literal:
     def __init__(self, *spellings: str) -> None:
         self.spellings = list(dict.fromkeys(filter(None, spellings)))
@@ -40,12 +45,29 @@ class Literal:
         found = ((text.find(spelling), len(spelling)) for spelling in self.spellings)
         return min(((start, start + length) for start, length in found if start >= 0), default=None)
 
-    def holders(self, texts: pa.LargeBinaryArray) -> np.ndarray:
-        found = [np.asarray(pc.match_substring(texts, spelling.encode())) for spelling in self.spellings]
-        return np.flatnonzero(np.logical_or.reduce(found))
+    def holders(self, texts: Ragged) -> np.ndarray:
+        found = [np.empty(0, np.int64)]
+        for needle in map(str.encode, self.spellings):
+            for starts in _occurrences(needle, texts.values):
+                owners = np.searchsorted(texts.offsets, starts, side="right") - 1
+                found.append(distinct(owners[starts + len(needle) <= texts.offsets[owners + 1]]))
+        return distinct(np.concatenate(found))
 
     def or_as(self, rewrite: Callable[[str], str]) -> "Literal":
         return Literal(*self.spellings, *map(rewrite, self.spellings))
+
+
+def _occurrences(needle: bytes, data: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields where a needle starts. The places that have its first byte and its last are few, and are then narrowed."""
+    last = len(needle) - 1
+    for block in in_blocks(len(data) - last, _SCAN_BYTES):
+        has_ends = (data[block] == needle[0]) & (data[last:][block] == needle[last])
+        starts = block.start + np.flatnonzero(has_ends)
+        for offset in range(1, last):
+            if not len(starts):
+                break
+            starts = starts[data[starts + offset] == needle[offset]]
+        yield starts
 
 
 class Pattern:
@@ -56,8 +78,8 @@ class Pattern:
 
         self.span_in = BoundedPattern("--regex", pattern).search
 
-    def holders(self, texts: pa.LargeBinaryArray) -> np.ndarray:
-        return np.flatnonzero([bool(self.span_in(text.decode(errors="replace"))) for text in texts.to_pylist()])
+    def holders(self, texts: Ragged) -> np.ndarray:
+        return np.flatnonzero([bool(self.span_in(text)) for text in decoded(texts)])
 
     def or_as(self, rewrite: Callable[[str], str]) -> "Pattern":
         return self

@@ -14,7 +14,7 @@ from sft_assets.core.ragged import Ragged, distinct, offsets_of
 from sft_assets.core.segments import SegmentKind, loss_mask
 from sft_assets.formats.dataset import Dataset
 from sft_assets.questions.folder import Published
-from sft_assets.questions.query import Query
+from sft_assets.questions.query import Query, decoded
 from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, unsound_file
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.tokenizer.token_bytes import token_bytes
@@ -43,7 +43,7 @@ class TokenTexts:
 
     def stretches(self, split: str, piece: int, trained_only: bool = False) -> list[str]:
         texts = self._spell(self._table, self.piece(split, piece), trained_only)
-        return [text.decode(errors="replace") for own, _ in texts for text in own.to_pylist()]
+        return [text for own, _ in texts for text in decoded(own)]
 
     def opening(self, split: str, piece: int) -> str:
         ids, index = self.piece(split, piece).ids.values, self._dataset.indexes[split]
@@ -64,10 +64,11 @@ class TokenTexts:
     def pieces(self, split: str, examples: range) -> Batch:
         """Returns these examples' pieces, each as an example of its own, with the index's mask."""
         index, manifest = self._dataset.indexes[split], self._dataset.manifest
-        batch = self._opened(split)._reader.read(examples.start, examples.stop)
+        reader, span = self._opened(split)._reader, (examples.start, examples.stop)
+        batch = reader.read(*span) if manifest.layout else Batch(reader.read_ids(*span))
         ids = batch.ids.values
-        offsets = offsets_of(index.pieces_of(examples.start, examples.stop).values["length"])
-        mask = loss_mask(index.segments_of(examples.start, examples.stop).values) if manifest.masked else None
+        offsets = offsets_of(index.pieces_of(*span).values["length"])
+        mask = loss_mask(index.segments_of(*span).values) if manifest.masked else None
         is_whole = offsets[-1] == len(ids) > 0 and np.diff(offsets).all() and (mask is None or len(mask) == len(ids))
         if not is_whole or ids.min() < 0 or ids.max() >= manifest.tokenizer.vocab_size:
             raise Damaged(
@@ -83,7 +84,7 @@ class TokenTexts:
                 found.append(index.starts["piece"][part.start] + owners[query.holders(texts)])
         return distinct(np.concatenate(found))
 
-    def _spell(self, table: pa.Array, pieces: Batch, trained_only: bool) -> Iterator[tuple[pa.Array, np.ndarray]]:
+    def _spell(self, table: pa.Array, pieces: Batch, trained_only: bool) -> Iterator[tuple[Ragged, np.ndarray]]:
         """Yields stretches of text, and the piece that each is of. A pair's answers each follow its prompt."""
         answers = pieces.parts.layout.answers if pieces.parts else ()
         for sequences in map(pieces.with_answer, answers) if len(answers) > 1 else [pieces]:
@@ -136,8 +137,8 @@ def _trained_runs(ids: Ragged, is_trained: np.ndarray) -> tuple[Ragged, np.ndarr
     return runs, np.searchsorted(ids.offsets, np.flatnonzero(opens), side="right") - 1
 
 
-def _joined(tokens: pa.Array, offsets: np.ndarray) -> pa.Array:
+def _joined(tokens: pa.Array, offsets: np.ndarray) -> Ragged:
     """Returns the tokens' bytes, joined from each offset to the next. They lie back to back, so none is copied."""
     _, token_starts, data = tokens.buffers()
     starts = np.frombuffer(token_starts, np.int32)[offsets].astype(np.int64)
-    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, [None, pa.py_buffer(starts), data])
+    return Ragged(np.frombuffer(data, np.uint8, starts[-1]), starts)
