@@ -10,9 +10,10 @@ from sft_assets.defs import captions, metadata
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
-from sft_assets.defs.runs import SINGLE_RUN
+from sft_assets.defs.runs import SINGLE_RUN, TICK
 from sft_assets.defs.shown import statuses_of_sources
 from sft_assets.defs.source_checks import CHECKS, all_verdicts, check_events, events_of_failed_step, problems_of
+from sft_assets.pipeline.detected_kinds import require_detected_kinds
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import with_keys_of
@@ -57,11 +58,27 @@ def _raw_asset(
                 context.log.error(error)
             if not pinned.sources:
                 raise UserError("\n".join(pinned.failures.values()))
+            _check_kinds(context, selection, pinned, names)
         for warning in selection.warnings:
             context.log.warning(warning)
         return pinned
 
     return raw
+
+
+def _check_kinds(context: dg.AssetExecutionContext, selection: Selection, pinned: Pinned, names: Names) -> None:
+    """Stops a run before it tokenizes for a dataset that doesn't suit the detected kinds, as `build` does.
+
+    The schedule's runs go on, or one dataset would hold up the others. That one then fails in its `mix`.
+    """
+    in_run = context.job_def.asset_layer.selected_asset_keys
+    datasets = [name for name in selection.targets if names.key(name, "mix") in in_run]
+    try:
+        require_detected_kinds(selection.narrowed([], datasets), pinned)
+    except UserError as error:
+        if TICK not in context.run.tags:
+            raise
+        context.log.error(str(error))
 
 
 def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg.AssetsDefinition:

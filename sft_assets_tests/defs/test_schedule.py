@@ -102,6 +102,21 @@ def test_a_tick_says_what_it_cannot_do_of_an_edited_recipe(space, load):
     assert "datasets.y: unknown key `sed`" in location.tick().skip_message
 
 
+def test_a_dataset_that_cant_hold_detected_pairs_stops_a_run_at_raw_unless_that_is_a_ticks(space):
+    space.source("a", [{"prompt": "2+2?", "chosen": "4", "rejected": "5"}])
+    space.recipe["datasets"]["unfit"] = space.dataset | {"outputs": ["jsonl"]}
+    space.dataset["outputs"] = ["parquet"]
+    with dg.instance_for_test() as instance:
+        location = Location(space, instance)
+        [failure] = location.run(None, range_tags(["a"])).get_step_failure_events()
+        assert (failure.step_key, space.shards()) == ("raw", {})
+        assert "`jsonl` can't hold `a`" in failure.step_failure_data.user_failure_data.description
+        assert location.run([dg.AssetKey("raw")], range_tags(["a"])).success
+
+        assert location.run_tick() == [False]
+        assert space.rows() == [("a", 1)]
+
+
 def test_a_failing_source_stays_red_and_holds_up_only_its_own_dataset(space, load):
     location = load("ab", x="a", y="b")
     space.source("a", [BAD, *numbered_chats(1), BAD])
