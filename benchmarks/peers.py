@@ -3,7 +3,9 @@
 import json
 import multiprocessing
 import os
+import re
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,13 +57,36 @@ def _freqformer_row(task: tuple[str, str]) -> tuple[bytes, bytes]:
         )
         ids += header + rest
         mask += [False] * len(header) + [message["role"] == "assistant"] * len(rest)
+    return _padded(ids, mask, tokenizer.pad_token_id)
+
+
+def _olmo_row(task: tuple[str, str]) -> tuple[bytes, bytes]:
+    """One rendering and one encoding, where many scripts take one of each for every turn."""
+    tokenizer, messages = _auto_tokenizer(task[0]), json.loads(task[1])["messages"]
+    text = tokenizer.apply_chat_template(messages, tokenize=False)
+    encoded = tokenizer(text, add_special_tokens=False)
+    mask = [False] * len(encoded.input_ids)
+    for answer in re.finditer(r"<\|assistant\|>\n(.*?<\|endoftext\|>)", text, re.DOTALL):
+        first, last = encoded.char_to_token(answer.start(1)), encoded.char_to_token(answer.end(1) - 1)
+        mask[first : last + 1] = [True] * (last + 1 - first)
+    return _padded(encoded.input_ids, mask, tokenizer.pad_token_id)
+
+
+def _padded(ids: list[int], mask: list[bool], pad_id: int) -> tuple[bytes, bytes]:
     padding = max(ROW_LENGTH - len(ids), 0)
-    return np.array(ids[:ROW_LENGTH] + [tokenizer.pad_token_id] * padding, "<i4").tobytes(), bytes(
-        mask[:ROW_LENGTH] + [False] * padding
-    )
+    row_ids = np.array(ids[:ROW_LENGTH] + [pad_id] * padding, "<i4")
+    return row_ids.tobytes(), bytes(mask[:ROW_LENGTH] + [False] * padding)
 
 
 def transformers_loop(tokenizer: str, file: str, out: str) -> None:
+    _loop(_freqformer_row, tokenizer, file, out)
+
+
+def template_loop(tokenizer: str, file: str, out: str) -> None:
+    _loop(_olmo_row, tokenizer, file, out)
+
+
+def _loop(make_row: Callable[[tuple[str, str]], tuple[bytes, bytes]], tokenizer: str, file: str, out: str) -> None:
     """FREQSFT1's rows, by a plain loop over a pool."""
     _auto_tokenizer(tokenizer)  # before the fork
     with (
@@ -70,7 +95,7 @@ def transformers_loop(tokenizer: str, file: str, out: str) -> None:
         Path(f"{out}.mask").open("wb") as mask,
         multiprocessing.get_context("fork").Pool(CORES) as pool,
     ):
-        for row_ids, row_mask in pool.imap(_freqformer_row, ((tokenizer, line) for line in lines), chunksize=64):
+        for row_ids, row_mask in pool.imap(make_row, ((tokenizer, line) for line in lines), chunksize=64):
             ids.write(row_ids)
             mask.write(row_mask)
 
@@ -111,6 +136,5 @@ def dagster_start(tokenizer: str, file: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    {peer.__name__: peer for peer in (datatrove, gigatoken, transformers_loop, trl, dagster_start)}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    peers = (datatrove, gigatoken, transformers_loop, template_loop, trl, dagster_start)
+    {peer.__name__: peer for peer in peers}[sys.argv[1]](*sys.argv[2:])

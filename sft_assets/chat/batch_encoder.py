@@ -32,7 +32,7 @@ JOINED_BARE = Note(
 # Under `split_turns` each example repeats all that came before it, so a row's examples grow as the square of its turns.
 MAX_SPLIT_MESSAGES = 1_000_000
 MAX_SPLIT_CHARACTERS = 2**27
-_ALIGNED_AT_ONCE = 2**23  # characters. Aligning takes some tens of bytes for each token.
+_ALIGNED_AT_ONCE = 2**21  # characters. Aligning takes some tens of bytes for each token, and is quicker in the cache.
 _RUN_CHARACTERS = 16  # what a labelled run costs there, as against a character
 # Every row is asked for these, and `map` takes half as long as a generator.
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")

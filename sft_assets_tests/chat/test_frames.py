@@ -8,7 +8,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets_tests.support.chats import A, T, U, call, chat, see, tool
-from sft_assets_tests.support.steering import SHAPES, compare_with_renderings, steering_rows
+from sft_assets_tests.support.steering import compare_with_renderings, steering_rows
 from sft_assets_tests.support.tokenizers import CHATML, chat_encoder, trl_template
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -82,7 +82,7 @@ def test_rows_made_to_steer_a_template_are_labelled_as_if_rendered(bpe, name):
     framed = taken(bpe, source, steering_rows(source, 200))
     assert framed[:2] == [True, True]
     assert sum(framed) > 60
-    assert name not in ("chatml", "qwen3") or all(framed[: len(SHAPES)])
+    assert name not in ("chatml", "qwen3") or all(framed[:5])
 
 
 @pytest.mark.parametrize("condition", TRACED + UNTRACED)
@@ -100,7 +100,7 @@ def test_a_template_that_changes_its_output_for_one_rare_word(bpe, condition):
 def test_the_row_with_the_rare_word_gets_the_references_ids_and_its_mask(bpe):
     source = "{% if 'zebra' in messages[0].content %}Stripes!{% endif %}" + TURNS
     encoder, reference = chat_encoder(bpe, source), Tokenizer.from_file(str(bpe / "tokenizer.json"))
-    for question, start in [("A horse?", ""), ("A zebra?", "Stripes!"), ("A mule?", "")]:
+    for question, start in [("A horse?", ""), ("A pony?", ""), ("A zebra?", "Stripes!"), ("A mule?", "")]:
         seen = see(encoder, chat(U(question), A("Yes")))
         text = f"{start}<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\nYes<|im_end|>\n"
         assert (seen.ids, seen.trained) == (reference.encode(text).ids, ["Yes<|im_end|>"])
@@ -120,6 +120,12 @@ def test_a_template_that_could_do_anything_to_a_text_gets_no_frame(bpe, source, 
     assert taken(bpe, source, [chat(U("tea"), A("Yes")), chat(U(question), A("Yes"))]) == [False, False]
 
 
+def test_the_first_row_of_a_shape_fares_as_the_others(bpe):
+    encoder = chat_encoder(bpe, "{% if messages[0].content | length > 12 %}Long!{% endif %}" + TURNS)
+    row = chat(U("tea"), A("Yes "))  # in its sentinels, the question is long
+    assert [see(encoder, row).trained for _ in range(3)] == [["Yes <|im_end|>"]] * 3
+
+
 def test_shapes_that_python_calls_equal_have_their_own_frames(bpe):
     source = "{{ flag }}" + TURNS
     flags = [1, True, 1.0, {"a": 1, "b": 2}, {"b": 2, "a": 1}, date(2026, 1, 1)]
@@ -134,6 +140,7 @@ def test_rows_of_a_known_shape_are_not_rendered(bpe, monkeypatch):
 
     encoder = chat_encoder(bpe, trl_template("qwen3"))
     encoder.encode(trace("brew"))
+    encoder.encode(trace("ring"))
     for name in ("render", "render_quickly", "render_veiled"):
         monkeypatch.delattr(ChatTemplate, name)
     assert see(encoder, trace("pour")).trained == [

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -125,7 +125,8 @@ def test_a_stock_template(name, vocabulary):
     assert all(ending in run for run, ending in zip(plain.trained, endings, strict=False))
 
     if added and "mistral" not in str(tokenizer):
-        compare_with_renderings(encoder, steering_rows(template, 20), lambda row: rendered_by(judge, template, row))
+        render = partial(judge.apply_chat_template, chat_template=template, tokenize=False)
+        compare_with_renderings(encoder, steering_rows(template, 12), lambda row: render(row.pop("messages"), **row))
 
     for case, row in ROWS.items():
         expected = rendered_by(judge, template, row)

@@ -1,10 +1,14 @@
 """Seeded conversations that try to steer a template, and a comparison of its frames with its renderings."""
 
+import json
 import random
 import re
 from itertools import groupby
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
+from sft_assets.chat.batch_encoder import _lists_tools
 from sft_assets.chat.labels.frames import Frames
 from sft_assets.chat.template.variables import to_variables
 from sft_assets.core.errors import RowRejected
@@ -26,10 +30,18 @@ SHAPES = [
         A(text()),
         tools=[tool(text(), text())],
     ),
+    lambda text: chat({"role": "developer", "content": text()}, U(text(), name=text()), A(""), U(text()), A(text())),
+    lambda text: chat(U(text()), A(text(), tool_calls=[call(text(), json.dumps({"k": text()}))] * 2), T(text())),
+    lambda text: chat(S(text(), functions=json.dumps([tool(text())])), U(text()), A("", function_calls="brew(cups=1)")),
+    lambda text: chat(U(text()), A(f"<tool_call>{text()}</tool_call>"), U(f"<tool_response>{text()}</tool_response>")),
+    lambda text: chat(
+        U(text()), A(text()), chat_template_kwargs={"enable_thinking": False, "documents": [{"text": text()}]}
+    ),
+    lambda text: chat(S(text()), U(text()), A(text()), U(text()), awaits_answer=True),
 ]
 
 
-def steering_rows(source, count, seed=0, shapes=SHAPES):
+def steering_rows(source, count, seed=0):
     """Yields a tame row of each shape, and then rows with the template's own strings in one or two of their texts."""
     rng = random.Random(seed)
     own = [single or double for single, double in re.findall(r"""'([^'\n]{1,40})'|"([^"\n]{1,40})\"""", source)]
@@ -46,8 +58,8 @@ def steering_rows(source, count, seed=0, shapes=SHAPES):
         half = len(word) // 2
         return rng.choice([word, word + tame(), tame() + word, f"x{word}y", "x" + word[:half], word[half:] + "y"])
 
-    yield from (shape(tame) for shape in shapes)
-    yield from (rng.choice(shapes)(steering) for _ in range(count))
+    yield from (shape(tame) for shape in SHAPES)
+    yield from (rng.choice(SHAPES)(steering) for _ in range(count))
 
 
 def runs_of(labelled):
@@ -61,13 +73,13 @@ def compare_with_renderings(encoder, rows, render):
     taken = []
     for row in rows:
         try:
-            conversation = to_conversation(row, ChatOptions())
+            conversation = replace(to_conversation(row, ChatOptions()), awaits_answer="awaits_answer" in row)
+            labeller = encoder._batches._default._labeller(conversation, _lists_tools(conversation))
         except RowRejected:
             taken.append(False)
             continue
-        labeller = encoder._batches._default._labeller(conversation, "tools" in row)
         with patch.object(Frames, "_renders_as", lambda *_: True):  # or this last resort would hide a fault
-            labelled = labeller._frames.label(conversation)
+            labelled = labeller._frames.label(conversation) or labeller._frames.label(conversation)
         if labelled:
             assert labelled.parts == [render(to_variables(conversation, labeller.conventions.notation))], row
             assert runs_of(labelled) == runs_of(labeller.label_by_sentinels(conversation)), row

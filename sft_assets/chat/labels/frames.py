@@ -13,7 +13,7 @@ import marshal
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -30,6 +30,7 @@ from sft_assets.rows.conversation import Conversation
 from sft_assets.tokenizer.reference import Reference
 
 _CACHED_CHARACTERS = 2**22  # of shapes and frames: a few thousand of them, or a few very long ones
+_SEEN_SHAPES = 2**16
 _LONGEST_TEXT = 2**22  # a longer one is left to the sandbox, which has limits for it
 _MOST_COPIES = 8  # of a slot, in a text that a question is about
 
@@ -94,18 +95,16 @@ class Frames:
         self._sought = re.compile("|".join(map(re.escape, sought)))
         self._forbidden = re.compile(f"{self._sought.pattern}|{SLOT.pattern}")
         self._special_halves, self._sought_halves = _Halves(reference.special_ids), _Halves(sought)
-        self._frames: dict[Hashable, Frame | None] = {}  # by shape, and also by `_roles_if_plain`
+        self._frames: dict[Hashable, Frame | None] = {}
+        self._seen: set[int] = set()
         self._cached_characters = 0
 
     def label(self, conversation: Conversation) -> LabelledText | None:
-        """Returns what rendering the conversation and locating its messages would, or None if that may differ."""
-        roles = _roles_if_plain(conversation)
-        if roles in self._frames:
-            frame, values = self._frames[roles], [message.content for message in conversation.messages]
-        else:
-            frame, values = self._frame_and_values(conversation)
-            if roles:
-                self._frames[roles] = frame
+        """Returns what rendering the conversation and locating its messages would, or None if that may differ.
+
+        The first row of a shape also gets None, since a frame costs more than a rendering and many shapes come once.
+        """
+        frame, values = self._frame_and_values(conversation)
         if not (frame and (labelled := frame.fill(values))):
             return None
         if self._reference.spells_special("".join([values[number] for number in frame.written])):
@@ -116,43 +115,54 @@ class Frames:
         return labelled if frame.is_confirmed else None
 
     def _frame_and_values(self, conversation: Conversation) -> tuple[Frame | None, list[Any]]:
+        plain_roles = _roles_if_plain(conversation)
+        if plain_roles in self._frames:
+            return self._frames[plain_roles], [message.content for message in conversation.messages]
         slots = Slots(self._forbidden)
         roles = [message.role for message in conversation.messages]
         try:
             variables = to_variables(conversation, self._conventions.notation, slots)
             packed = marshal.dumps((variables, roles), 2)  # unlike `==`, it tells 1 from True and sees the keys' order
-        except (NoFrame, ValueError):  # marshal takes no dates
+        except (NoFrame, RowRejected, ValueError):  # marshal takes no dates
             return None, []
-        shape = (packed, *slots.origins)
-        if shape in self._frames:
-            return self._frames[shape], slots.values
+        shape = plain_roles or (packed, *slots.origins)
+        if shape not in self._frames:
+            if self._is_new(shape):
+                return None, []
+            self._cached_characters += len(packed)
+            try:
+                self._frames[shape] = self._make_frame(variables, Trace(slots.origins), roles)
+            except (NoFrame, RowRejected):
+                self._frames[shape] = None
+        return self._frames[shape], slots.values
+
+    def _is_new(self, shape: Hashable) -> bool:
+        """Tells whether a shape comes for the first time, as far as is remembered. Keeps the caches small."""
         if self._cached_characters > _CACHED_CHARACTERS:
             self._frames.clear()
             self._cached_characters = 0
-        self._cached_characters += len(packed)
-        try:
-            frame = self._make_frame(variables, Trace(slots.origins), roles)
-        except (NoFrame, RowRejected):
-            frame = None
-        self._frames[shape] = frame
-        return frame, slots.values
+        if (key := hash(shape)) in self._seen:
+            return False
+        if len(self._seen) > _SEEN_SHAPES:
+            self._seen.clear()
+        self._seen.add(key)
+        return True
 
     def _make_frame(self, variables: dict[str, Any], trace: Trace, roles: list[Any]) -> Frame:
         if self._conventions.notation.needs_tools and "tools" not in variables:
             raise NoFrame
         text = self._template.render_veiled(variables, trace)
-        self._cached_characters += len(text)
+        self._cached_characters += len(text) + sum(len(question.subject) for question in trace.questions)
         placements, in_sight = [], []
-        pieces = SLOT.split(text + HIDDEN)  # text, slot, text, ...
-        for before, slot, after, stop in zip(
-            pieces[::2], pieces[1::2], pieces[2::2], list(accumulate(map(len, pieces)))[1::2], strict=False
-        ):
-            source = trace.source_of(number_of(slot))
+        between = SLOT.split(text + HIDDEN)[::2]
+        for slot, (before, after) in zip(SLOT.finditer(text), pairwise(between), strict=True):
+            source = trace.source_of(number_of(slot[0]))
             is_hidden = trace.origins[source][0] == "fragment"
             if (self._special_halves if is_hidden else self._sought_halves).meet(before, after):
                 raise NoFrame
-            placements.append(Placement(stop - 1, stop, source))
-            in_sight += [] if is_hidden else [number_of(slot)]
+            placements.append(Placement(*slot.span(), source))
+            if not is_hidden:
+                in_sight.append(number_of(slot[0]))
         fragments = [Fragment(*origin[1:]) for origin in trace.origins]
         awaits_answer = "add_generation_prompt" in variables
         layout = locate(SLOT.sub(HIDDEN, text), placements, fragments, roles, self._conventions, awaits_answer)
@@ -164,7 +174,7 @@ class Frames:
 
 
 def _roles_if_plain(conversation: Conversation) -> tuple[Any, ...] | None:
-    """Returns a quicker key than the shape, if each message is just a role and the text of one slot."""
+    """Returns the shape in short, if each message is just a role and the text of one slot."""
     if conversation.tools or conversation.template_args or len(conversation.messages) > len(SLOTS):
         return None
     roles: list[Any] = [conversation.awaits_answer]

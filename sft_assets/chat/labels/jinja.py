@@ -38,7 +38,15 @@ class JinjaLabeller:
 
     def label(self, conversation: Conversation) -> LabelledText:
         """Returns the conversation's labelled text. Raises `RowRejected` if a message can't be located."""
-        return self._frames.label(conversation) or self.label_by_sentinels(conversation)
+        if labelled := self._frames.label(conversation):
+            return labelled
+        try:
+            return self.label_by_sentinels(conversation)
+        except RowRejected:
+            # Sentinels can steer a template where the text doesn't. The first row of a shape must fare as the others.
+            if labelled := self._frames.label(conversation):
+                return labelled
+            raise
 
     def label_by_sentinels(self, conversation: Conversation) -> LabelledText:
         variables = to_variables(conversation, self.conventions.notation)
