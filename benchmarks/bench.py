@@ -37,6 +37,10 @@ class Result:
         return median(run.seconds for run in self.runs)
 
     @property
+    def cpu_seconds(self) -> float:
+        return median(run.cpu_seconds for run in self.runs)
+
+    @property
     def peak_bytes(self) -> float:
         return median(run.peak_bytes for run in self.runs)
 
@@ -51,6 +55,7 @@ class Bench:
     scale: float
     runs: int
     own_text: Path | None
+    baseline: Path | None = None  # a checkout of another version
     results: dict[str, Result] = field(default_factory=dict)
     conclusions: list[str] = field(default_factory=list)
 
@@ -109,16 +114,23 @@ class Bench:
             shutil.rmtree(self.root, ignore_errors=True)
         return self._run(title, data, ["sft_assets", "build", recipe])
 
+    def earlier(self, title: str, data: Data, recipe: Path) -> Result | None:
+        """Runs the baseline's `sft-assets build` on an empty root, if there is a baseline."""
+        if self.baseline is None:
+            return None
+        shutil.rmtree(self.root, ignore_errors=True)
+        return self._run(title, data, ["sft_assets", "build", recipe], self.baseline)
+
     def peer(self, title: str, data: Data, name: str, tokenizer: Path, source: Path) -> tuple[Result, Path]:
         out = self.folder / "peer" / "out"
         shutil.rmtree(out.parent, ignore_errors=True)
         out.parent.mkdir()
         return self._run(title, data, ["benchmarks.peers", name, tokenizer, source, out]), out
 
-    def _run(self, title: str, data: Data, module: list[object]) -> Result:
+    def _run(self, title: str, data: Data, module: list[object], checkout: Path | None = None) -> Result:
         """Adds a run to the title's row. A case repeats its tools in turn, so that all meet the same noise."""
         result = self.results.setdefault(title, Result(data))
-        result.runs.append(measure([sys.executable, "-m", *module]))
+        result.runs.append(measure([sys.executable, "-m", *module], checkout))
         return result
 
     def conclude(self, line: str) -> None:

@@ -16,7 +16,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from benchmarks import corpus
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Data
 from benchmarks.curation import CURATION_CASES
 from benchmarks.peers import CORES, ROW_LENGTH
 from benchmarks.planning import plan
@@ -25,6 +25,7 @@ from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
 from sft_assets.formats.freqsft import HEADER_BYTES
 from sft_assets.recipe.tokenizer import TokenizerSpec
+from sft_assets.store.fingerprint import checksum
 from sft_assets.store.root import Root
 
 TEXT = {"outputs": "megatron", "shuffle": False}
@@ -81,9 +82,10 @@ def chat(bench: Bench) -> None:
         again = bench.ours("The same chat, a new `max_length` and mix", data, recipe, fresh=False)
         idle = bench.ours("The same chat, nothing changed", data, recipe, fresh=False)
         start = bench.peer("Dagster alone, one empty asset", data, "dagster_start", bench.tokenizer, data.path)[0]
+    share = (again.seconds - start.seconds) / (ours.seconds - start.seconds)
     bench.conclude(
-        f"Chat: {ours.rate / slow.rate:.1f} times the loop's rate. A new mix takes {again.seconds / ours.seconds:.2f} "
-        f"of the first build's time, and no change {idle.seconds - start.seconds:+.1f} s on Dagster's."
+        f"Chat: {ours.rate / slow.rate:.1f} times the loop's rate. A new mix takes {share:.2f} of the first build's "
+        f"time, Dagster's start taken from both, and no change {idle.seconds - start.seconds:+.1f} s on Dagster's."
     )
 
 
@@ -101,6 +103,34 @@ def agentic(bench: Bench) -> None:
     theirs, own = pq.read_table(out)["input_ids"], open_dataset(bench.root / "datasets/d")
     _require(bool(single) and all(own[number].input_ids.tolist() == theirs[number].as_py() for number in single), "TRL")
     bench.conclude(f"Tools and reasoning: {ours.rate / slow.rate:.1f} times TRL's rate.")
+
+
+def tiny(bench: Bench) -> None:
+    data = bench.data("tiny", 220, lambda: corpus.documents(corpus.phrases(bench.prose())))
+    with data.path.open("rb") as lines:
+        rows = sum(1 for _ in lines)
+    _beside_baseline(bench, f"{rows / 1e6:.1f} million rows of six words", data)
+
+
+def files(bench: Bench) -> None:
+    data, folder = bench.text(120), bench.folder / "files"
+    lines, count = data.path.read_bytes().splitlines(keepends=True), max(round(10_000 * bench.scale), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number, (start, stop) in enumerate(pairwise(shard_bounds(len(lines), count))):
+        (folder / f"{number:05d}.jsonl").write_bytes(b"".join(lines[start:stop]))
+    _beside_baseline(bench, f"{count:,} small files", replace(data, path=folder))
+
+
+def _beside_baseline(bench: Bench, title: str, data: Data) -> None:
+    recipe, ids = bench.recipe(data, TEXT), bench.root / "datasets/d/megatron/train.bin"
+    for _ in range(bench.runs):
+        ours = bench.ours(f"{title}: **sft-assets**", data, recipe)
+        written = checksum(ids)
+        if earlier := bench.earlier("The baseline", data, recipe):
+            _require(checksum(ids) == written, "The baseline")
+    if earlier:
+        bench.conclude(f"{title}: {ours.cpu_seconds / earlier.cpu_seconds:.2f} of the baseline's CPU time.")
 
 
 def scaling(bench: Bench) -> None:
@@ -164,5 +194,6 @@ def variety(bench: Bench) -> None:
 
 
 CASES = {
-    case.__name__: case for case in (text, chat, agentic, preference, scaling, workers, variety, plan, *CURATION_CASES)
+    case.__name__: case
+    for case in (text, chat, agentic, preference, tiny, files, scaling, workers, variety, plan, *CURATION_CASES)
 }

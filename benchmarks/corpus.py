@@ -61,6 +61,13 @@ def documents(texts: Iterator[str]) -> Rows:
     return ({"text": text} for text in texts)
 
 
+def phrases(texts: Iterator[str]) -> Iterator[str]:
+    """The texts, cut into runs of six words."""
+    for words in map(str.split, texts):
+        for start in range(0, len(words), 6):
+            yield " ".join(words[start : start + 6])
+
+
 def chats(texts: Iterator[str], agentic: bool) -> Rows:
     """Conversations of about 3 kB, cut from the texts. Agentic ones reason, and half of them call a tool."""
     rng, buffer = random.Random(0), ""

@@ -102,7 +102,7 @@ def _run(bench: Bench, stage: str, settings: dict[str, Any], workers: int) -> Me
         "datasets": {"d": {"sources": list(SOURCES), "outputs": "megatron", **settings}},
     }
     whole = measure([sys.executable, "-m", __name__, stage, json.dumps(recipe), seconds])
-    return Measure(float(seconds.read_text()), whole.peak_bytes)
+    return Measure(float(seconds.read_text()), whole.cpu_seconds, whole.peak_bytes)
 
 
 def _conclude(bench: Bench, title: str, runs: list[Measure]) -> None:

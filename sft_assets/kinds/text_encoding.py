@@ -1,13 +1,14 @@
 """Rows of text to ids. A row gives a document for each column, and a document is encoded whole or by sentence."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 import numpy as np
 
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import CONTROL_TEXT, Note
-from sft_assets.core.ragged import Ragged, offsets_of, positions_in
+from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
 from sft_assets.core.segments import MAX_TURNS, SEGMENT, SegmentKind
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.documents import split_sentences
@@ -38,7 +39,7 @@ class DocumentEncoder:
         ids = Ragged(text_ids.values, text_ids.offsets[first_text])
         segments = self._sentence_segments(Ragged(text_ids.lengths, first_text))
         is_wanted = (ids.lengths > 0) | self._spec.keep_empty
-        is_kept = is_wanted & ~np.isin(rows, list(rejected))
+        is_kept = is_wanted & ~np.isin(rows, list(rejected)) if rejected else is_wanted
         if not is_kept.all():
             for row in np.setdiff1d(rows, rows[is_kept]).tolist():
                 rejected.setdefault(row, RowRejected("empty", "the text gives no tokens"))
@@ -51,18 +52,13 @@ class DocumentEncoder:
 
     def _documents(self, contents: Sequence[list[str]]) -> tuple[list[str], np.ndarray, dict[int, RowRejected]]:
         """Returns the documents to encode, the row of each, and the rows that have none."""
-        keep_empty = self._spec.keep_empty
-        documents: list[str] = []
-        rows: list[int] = []
-        rejected: dict[int, RowRejected] = {}
-        for row, own in enumerate(contents):
-            if not (keep_empty or any(own)):
-                rejected[row] = RowRejected("empty", "the text is empty or null")
-            for document in own:
-                if document or keep_empty:
-                    documents.append(document)
-                    rows.append(row)
-        return documents, np.array(rows, np.int64), rejected
+        documents = list(chain.from_iterable(contents))
+        rows = owners_of(np.fromiter(map(len, contents), np.int64, len(contents)))
+        if self._spec.keep_empty or all(documents):
+            return documents, rows, {}
+        empty = [row for row, own in enumerate(contents) if not any(own)]
+        rejected = {row: RowRejected("empty", "the text is empty or null") for row in empty}
+        return list(filter(None, documents)), rows[list(map(bool, documents))], rejected
 
     def _texts(self, documents: list[str]) -> tuple[list[str], np.ndarray]:
         """Returns the texts that are encoded apart, and how many of them each document has."""
@@ -94,7 +90,9 @@ class DocumentEncoder:
 
     def _sentence_segments(self, text_lengths: Ragged) -> Ragged:
         """Returns a segment for each sentence that has tokens, and none where documents are not split."""
-        is_sentence = (text_lengths.values > 0) & self._spec.split_sentences
+        if not self._spec.split_sentences:
+            return Ragged(np.empty(0, SEGMENT), np.zeros_like(text_lengths.offsets))
+        is_sentence = text_lengths.values > 0
         counts = Ragged(is_sentence, text_lengths.offsets).sums()
         segments = np.zeros(counts.sum(), SEGMENT)
         segments["length"] = text_lengths.values[is_sentence]

@@ -19,13 +19,14 @@ class DocumentReader:
         if isinstance(row, dict):
             if self._template:
                 return [self._template.render(row)]
+            if len(self._columns) == 1 and type(text := row.get(self._columns[0])) is str:  # nearly every row
+                return [text]
             return [_cell(row, column) for column in self._columns]
         if isinstance(row, str | None):
             return [row or ""]
         raise RowRejected("unknown_shape", f"expected an object, not {row!r:.60}")
 
-    def identify(self, content: list[str]) -> int:
-        return text_id(content)
+    identify = staticmethod(text_id)
 
 
 def _cell(row: dict[str, Any], column: str) -> str:

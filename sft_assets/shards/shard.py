@@ -4,7 +4,9 @@ The file has a single record, whose every column is a list. That lets arrays of 
 share one file, which a rename then commits.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import xxhash
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT
 from sft_assets.store.atomic import new_file
+from sft_assets.store.fingerprint import Seal
 
 # Version 1, which names no version, has no row ids.
 SHARD_VERSION = 2
@@ -33,7 +36,7 @@ class TokenShard:
     kept_columns: pa.StructArray | None = None  # [examples]: the source's `keep_columns`, each value as JSON
     parts: np.ndarray | None = None  # [examples]: which of the rows that `transform` made of its row, if there is one
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> Seal:
         arrays = {
             "ids": self.ids.values,
             "id_offsets": self.ids.offsets,
@@ -50,7 +53,7 @@ class TokenShard:
             "parts": self.parts,
         }
         lists = {
-            name: pa.LargeListArray.from_arrays([0, len(array)], array)
+            name: pa.LargeListArray.from_arrays(np.array([0, len(array)], np.int64), array)
             for name, array in arrays.items()
             if array is not None
         }
@@ -61,11 +64,13 @@ class TokenShard:
             pa.ipc.new_file(sink, record.schema) as writer,
         ):
             writer.write_batch(record)
+        return Seal.of(path)
 
     @classmethod
     def open(cls, path: Path) -> "TokenShard":
         with pa.memory_map(str(path)) as source:  # the mapping outlives the descriptor
-            record = pa.ipc.open_file(source).get_batch(0)
+            mapped = source.read_buffer()  # given the file itself, Arrow would hand the reading to its threads
+        record = pa.ipc.open_file(mapped).get_batch(0)
         names = record.schema.names
 
         def array(name: str) -> np.ndarray:
@@ -88,3 +93,10 @@ class TokenShard:
 
 def content_hash(ids: np.ndarray, seed: int = 0) -> int:
     return xxhash.xxh3_64_intdigest(ids.data, seed)
+
+
+def content_hashes(ids: Ragged, seeds: Iterable[int]) -> np.ndarray:
+    """Returns each row's `content_hash`, without making an array of each."""
+    data = ids.values.data
+    rows = (data[start:stop] for start, stop in pairwise(ids.offsets.tolist()))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, rows, seeds), np.uint64, len(ids))

@@ -21,7 +21,6 @@ class ShardRecord(msgspec.Struct, frozen=True):
     seal: Seal
     span: int  # the row numbers that the unit covers, blank lines included
     tally: Tally
-    sample: list[DecodedSegment]
 
 
 class ShardRef(msgspec.Struct, frozen=True):

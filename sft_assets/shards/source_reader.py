@@ -16,6 +16,7 @@ from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import Blank
 
 NO_PART = 2**32 - 1
+_PLAIN_ROWS = frozenset({dict, list, str})
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -48,6 +49,28 @@ class Lost(msgspec.Struct):
     def filter(self) -> str | None:
         """The name of the rule that left the row out, if one did."""
         return self.steps[-1].rule.names[0] if self.rejection.reason == "filtered" else None
+
+
+class SaidBatch(msgspec.Struct):
+    """What a batch of rows says, as a list for each field of `Said`. One that is of no use may be empty."""
+
+    numbers: list[int]  # of each one's stored row
+    contents: list[Any]
+    row_ids: list[int]
+    prompt_hashes: list[int] = []
+    kept: list[tuple[bytes | None, ...]] = []
+    parts: list[int] = []
+
+    @classmethod
+    def of(cls, numbers: list[int], said: list[Said]) -> "SaidBatch":
+        return cls(
+            numbers,
+            [own.content for own in said],
+            [own.row_id for own in said],
+            [own.prompt_hash for own in said],
+            [own.kept for own in said],
+            [own.part for own in said],
+        )
 
 
 def read_contents(items: Iterable[Any], kind: RowKind, spec: SourceSpec, shape: Shape) -> Iterator[tuple[int, Any]]:
@@ -86,6 +109,22 @@ class SourceReader:
             return self._read_by_rules(item) if self.has_rules else [self._said(item, item)]
         except ROW_ERRORS as error:
             return [Lost(as_rejection(error))]
+
+    def read_all(self, items: list[Any], first_number: int) -> SaidBatch | None:
+        """Reads a batch in one go, as `read` would. Returns None if there are rules, or a row that needs accounting."""
+        if self.has_rules or not _PLAIN_ROWS.issuperset(map(type, items)):
+            return None
+        try:
+            contents = list(map(self._rows.read, items))
+            return SaidBatch(
+                list(range(first_number, first_number + len(items))),
+                contents,
+                list(map(self._rows.identify, contents)),
+                list(map(self._kind.prompt_hash, contents)) if self._kind.has_prompts else [],
+                list(map(self._row_steps.kept.values, items)) if self._keep_columns else [],
+            )
+        except ROW_ERRORS:
+            return None
 
     def _said(self, row: Any, columns: Any) -> Said:
         content = self._rows.read(row)

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+from sft_assets.core.examples import Example
+from sft_assets.kinds.base import RowKind
+from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.store.atomic import load_record
 from sft_assets.store.rot import Seals
@@ -10,6 +13,12 @@ from sft_assets.store.store import Store
 
 def stored_index(key: str, store: Store) -> SourceIndex | None:
     return load_record(store.root.tokens(key), SourceIndex)
+
+
+def stored_example(shard: TokenShard, entry: int, kind: RowKind) -> Example:
+    """Returns one of a shard's examples, under the default mask."""
+    segments = kind.with_default_mask(shard.segments.slice(entry, entry + 1))
+    return Example.from_segments(shard.ids[entry], segments.values)
 
 
 def shard_seals(source_keys: Iterable[str], store: Store) -> Seals:

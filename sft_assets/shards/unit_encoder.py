@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from sft_assets.core.drops import drops_to_arrow
 from sft_assets.core.errors import UserError
-from sft_assets.core.examples import Example
 from sft_assets.core.notes import Note, merge_findings
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, trained_counts
@@ -21,8 +20,9 @@ from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import calls_unused
 from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.shards.collected import Collected
-from sft_assets.shards.shard import TokenShard, content_hash
-from sft_assets.shards.source_reader import Lost, Said, SourceReader
+from sft_assets.shards.shard import TokenShard, content_hashes
+from sft_assets.shards.source_reader import Lost, SaidBatch, SourceReader
+from sft_assets.shards.stored import stored_example
 from sft_assets.shards.tally import Tally, length_histogram
 from sft_assets.sources import units
 from sft_assets.sources.raw import Shape
@@ -67,15 +67,9 @@ class UnitEncoder:
         shard = self._shard(unit)
         return EncodedUnit(shard, unit.span, self._tally(unit, shard, size, time.perf_counter() - started))
 
-    def decode(self, shard: TokenShard, entry: int, max_characters: int) -> list[DecodedSegment]:
-        """Returns one of a shard's examples as text, under the default mask."""
-        segments = self._kind.with_default_mask(shard.segments.slice(entry, entry + 1))
-        example = Example.from_segments(shard.ids[entry], segments.values)
-        return decode_segments(example, self._text.reference, max_characters)
-
     def decode_parts(self, shard: TokenShard, entry: int, max_characters: int) -> dict[str, list[DecodedSegment]]:
-        """Returns the same by the title of each part, such as a pair's `chosen`. An example of one part has none."""
-        decoded = self.decode(shard, entry, max_characters)
+        """Returns an example as text, by the title of each part, such as a pair's `chosen`. A lone part has none."""
+        decoded = decode_segments(stored_example(shard, entry, self._kind), self._text.reference, max_characters)
         columns = {} if shard.columns is None else shard.columns[entry].as_py()
         return {
             title: [own for own in decoded if start <= own.segment.start < stop]
@@ -85,34 +79,37 @@ class UnitEncoder:
     def _add_batch(self, items: list[Any], unit: Collected) -> None:
         """Reads each row, encodes all that could be read, and accounts for the rest."""
         losses: dict[int, list[Lost]] = {}
-        numbers, said = self._read_batch(items, unit, losses)
-        encoded = self._rows.encode([result.content for result in said])
+        said = self._read_batch(items, unit, losses)
+        encoded = self._rows.encode(said.contents)
         for index, rejection in encoded.rejected.items():
-            losses.setdefault(numbers[index], []).append(Lost(rejection, said[index].row_id))
-        rows = [numbers[index] for index in encoded.rows]
+            losses.setdefault(said.numbers[index], []).append(Lost(rejection, said.row_ids[index]))
+        rows = [said.numbers[index] for index in encoded.rows]
         with_examples = set(rows) if losses else set()
         for number in sorted(losses):
             unit.lose(number, losses[number], number in with_examples)
 
         unit.batches.append(encoded)
         unit.rows += rows
-        unit.row_ids += [said[index].row_id for index in encoded.rows]
+        unit.row_ids += [said.row_ids[index] for index in encoded.rows]
         if self._kind.has_prompts:
-            unit.prompt_hashes += [said[index].prompt_hash for index in encoded.rows]
+            unit.prompt_hashes += [said.prompt_hashes[index] for index in encoded.rows]
         if self._keep_columns:
-            unit.kept += [said[index].kept for index in encoded.rows]
+            unit.kept += [said.kept[index] for index in encoded.rows]
         if self._has_parts:
-            unit.parts += [said[index].part for index in encoded.rows]
+            unit.parts += [said.parts[index] for index in encoded.rows]
         for index in sorted(encoded.notes):
-            unit.note(numbers[index], encoded.notes[index])
+            unit.note(said.numbers[index], encoded.notes[index])
 
-    def _read_batch(
-        self, items: list[Any], unit: Collected, losses: dict[int, list[Lost]]
-    ) -> tuple[list[int], list[Said]]:
-        """Returns what the rows say, and beside that the number of each one's row. Adds to `losses`."""
+    def _read_batch(self, items: list[Any], unit: Collected, losses: dict[int, list[Lost]]) -> SaidBatch:
+        """Returns what the rows say. Adds to `losses`."""
+        first_number = unit.span + 1
+        unit.span += len(items)
+        if batch := self._reader.read_all(items, first_number):
+            unit.read += len(items)
+            return batch
         read, has_rules = self._reader.read, self._reader.has_rules
         numbers, said = [], []
-        for number, item in enumerate(items, unit.span + 1):
+        for number, item in enumerate(items, first_number):
             if item is Blank:
                 continue
             unit.read += 1
@@ -130,8 +127,7 @@ class UnitEncoder:
                     unit.note(number, [NULLS_DROPPED])
                 numbers.append(number)
                 said.append(result)
-        unit.span += len(items)
-        return numbers, said
+        return SaidBatch.of(numbers, said)
 
     def _shard(self, unit: Collected) -> TokenShard:
         ids = Ragged.concatenate([batch.ids for batch in unit.batches], self._dtype)
@@ -175,11 +171,11 @@ class UnitEncoder:
 def _hashes(ids: Ragged, numbers: pa.StructArray | None) -> np.ndarray:
     """Returns a hash of each example's ids and of its numbers, which say where its parts end and what its label is."""
     if numbers is None:
-        return np.fromiter(map(content_hash, ids), np.uint64, len(ids))
+        return content_hashes(ids, repeat(0))
     seeds = np.zeros(len(ids), np.uint64)
     for column in numbers.flatten():
         seeds = seeds << np.uint64(32) | np.from_dlpack(column.cast(pa.uint64())).view(np.uint64)
-    return np.fromiter(map(content_hash, ids, seeds.tolist()), np.uint64, len(ids))
+    return content_hashes(ids, seeds.tolist())
 
 
 def _require_some_use(unit: Collected, checks: Checks) -> None:

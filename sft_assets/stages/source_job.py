@@ -1,6 +1,6 @@
 """The tokenizing of one source: its tasks, and afterwards its index."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -8,7 +8,9 @@ import msgspec
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import DISTRUSTED_ENGINE, Finding, merge_findings
 from sft_assets.rows.rules.base import RuleFailed
+from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.source_index import FileShards, ShardRecord, ShardRef, SourceIndex
+from sft_assets.shards.stored import stored_example
 from sft_assets.shards.tally import add_tallies
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_first, read_units
@@ -20,10 +22,13 @@ from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.distrust import Distrust, engines_of
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
+from sft_assets.tokenizer.decode import DecodedSegment, decode_segments
 from sft_assets.tokenizer.frozen import TokenizerInfo
+from sft_assets.tokenizer.reference import Reference
 from sft_assets.workers.progress import Advance
 
 _GUESSED_ROW_BYTES = 2048
+_SAMPLE_SEGMENTS, _SAMPLE_CHARACTERS = 24, 300
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class SharedState:
     """What the jobs of one run know of its files, by key. Two sources may have a file with the same content."""
 
     distrusts: frozenset[Distrust]
+    decoder: Callable[[], Reference]  # loads the tokenizer, once
     begun: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
     rule_failures: dict[str, tuple[int, RuleFailed]] = field(default_factory=dict)  # each with its unit's number
@@ -126,7 +132,6 @@ class SourceJob:
         tally = add_tallies(file.tally for file in files)
         if not tally.read:
             raise UserError("the source is empty.")
-        first_shards = (self._saved_shard(file.key, 0) for file in files)
         raw = self._source.raw
         engines = () if raw.shape.tokenized else self._encoder.distrusted
         of_engines = [Finding(DISTRUSTED_ENGINE.about(engine)) for engine in engines]
@@ -138,10 +143,20 @@ class SourceJob:
             commit=raw.listing.commit,
             files=files,
             tally=tally,
-            sample=next((shard.sample for shard in first_shards if shard and shard.sample), []),
+            sample=self._sample(files),
             version=VERSION,
             findings=self._source.spec.unsettled(merge_findings([*raw.findings, *tally.findings, *of_engines])),
         )
+
+    def _sample(self, files: list[FileShards]) -> list[DecodedSegment]:
+        """Returns the source's first example as text, shortened."""
+        names = (own.name for file in files if file.tally.examples for own in file.shards)
+        shards = (TokenShard.open(self._root.shards / name) for name in names)
+        shard = next((own for own in shards if len(own.ids)), None)
+        if shard is None:
+            return []
+        example = stored_example(shard, 0, self._source.kind)
+        return decode_segments(example, self._shared.decoder(), _SAMPLE_CHARACTERS)[:_SAMPLE_SEGMENTS]
 
     def _error(self, file: DataFile, key: str) -> UserError:
         """Returns a file's error. A rule's names its row, whose number only the units before it can tell."""

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import takewhile
 
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.tokenizer import tokens_label, with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
+from sft_assets.sources import units
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.source_job import SharedState, SourceJob
 from sft_assets.stages.token_keys import distrusts_behind, stored_tokens, why_stale
@@ -16,7 +18,9 @@ from sft_assets.stages.unit_task import UnitTask, tokenize_unit
 from sft_assets.store.atomic import save_record
 from sft_assets.store.distrust import Distrust, distrusts, save_distrust
 from sft_assets.store.store import Store
-from sft_assets.tokenizer.frozen import TokenizerInfo, require_sound
+from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, require_sound
+from sft_assets.tokenizer.reference import Reference
+from sft_assets.workers.executor import map_in_bundles
 from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
 
@@ -44,10 +48,11 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
 
     If an engine is caught, they are all started again without it. The store's other sources are then out of date.
     """
+    decoder = cache(lambda: Reference.for_decoding(FrozenTokenizer.load(store.root.tokenizer).definition))
     with store.writing():
         _restore_distrusts(pinned, store)
         while True:
-            shared = SharedState(distrusts(store))
+            shared = SharedState(distrusts(store), decoder)
             indexes, reasons = _current_and_stale(pinned, tokenizer, store)
             jobs = {key: SourceJob(pinned.sources[key], tokenizer, store, shared) for key in reasons}
             if not jobs or _run(list(jobs.values()), shared, tokenizer, store, workers):
@@ -95,6 +100,13 @@ def _current_and_stale(
     return indexes, reasons
 
 
+def _share_of_bundle(task: UnitTask) -> float:
+    """Returns how much of one trip to a worker a unit fills. It takes a few dozen small files to fill one."""
+    if task.number:  # a packed file's unit may hold far more than its size says
+        return 1
+    return 1 / 64 + 64 * task.unit.size / units.UNIT_BYTES
+
+
 def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, store: Store, workers: Workers) -> bool:
     """Runs the units of all the jobs as one stream, so that no worker waits at the end of a source.
 
@@ -111,7 +123,8 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
 
     size = sum(job.pending_bytes() for job in jobs)
     with workers.progress("Tokenizing", size, "bytes") as advance:
-        for result in workers.executor_for(size, "bytes").map(tokenize_unit, tasks(advance)):
+        executor = workers.executor_for(size, "bytes")
+        for result in map_in_bundles(executor, tokenize_unit, tasks(advance), _share_of_bundle):
             advance(result.size)
             if result.mismatch and result.mismatch.engine not in caught:
                 caught.add(result.mismatch.engine)

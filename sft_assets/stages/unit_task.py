@@ -17,12 +17,9 @@ from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
 from sft_assets.sources.units import Unit, naming_file_in_errors, out_of_memory
 from sft_assets.store.atomic import save_record
-from sft_assets.store.fingerprint import Seal
 from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
-
-_SAMPLE_SEGMENTS, _SAMPLE_CHARACTERS = 24, 300
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def shard_name(file_key: str, number: int) -> str:
 
 
 def record_path(root: Root, file_key: str, number: int) -> Path:
-    return (root.shards / shard_name(file_key, number)).with_suffix(".json")
+    return root.shards / f"{file_key}/{number:06d}.json"
 
 
 def tokenize_unit(task: UnitTask) -> UnitResult:
@@ -97,11 +94,7 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
         return result
 
     root, name = task.encoder.root, shard_name(task.file_key, task.number)
-    encoded.shard.save(root.shards / name)
-    sample = []
-    if task.number == 0 and encoded.tally.examples:
-        sample = encoder.decode(encoded.shard, 0, _SAMPLE_CHARACTERS)[:_SAMPLE_SEGMENTS]
-    record = ShardRecord(name, Seal.of(root.shards / name), encoded.span, encoded.tally, sample)
+    record = ShardRecord(name, encoded.shard.save(root.shards / name), encoded.span, encoded.tally)
     save_record(record_path(root, task.file_key, task.number), record)
     return replace(result, record=record)
 

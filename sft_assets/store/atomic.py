@@ -39,9 +39,10 @@ def new_file(path: Path, synced: bool = False) -> Iterator[Path]:
         draft.replace(path)
         if synced:
             _sync(path.parent)
-    finally:
+    except BaseException:
         with suppress(OSError):
             draft.unlink()
+        raise
 
 
 @contextmanager

@@ -24,6 +24,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -56,11 +57,11 @@ class Root:
     def dagster_home(self) -> Path:
         return self.path / "dagster"
 
-    @property
+    @cached_property
     def store(self) -> Path:
         return self.path / "store" / f"v{STORE_VERSION}"
 
-    @property
+    @cached_property
     def shards(self) -> Path:
         return self.store / "shards"
 

@@ -3,12 +3,10 @@
 import json
 import unicodedata
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged
 
 # Texts to uint32 ids, with special tokens parsed and none added.
 Engine = Callable[[list[str]], Ragged]
@@ -19,14 +17,11 @@ _STRETCH = 1 << 20  # characters that are looked at together, at four bytes each
 def gigatoken(definition: str) -> Engine:
     import gigatoken
 
-    encode_one = gigatoken.Tokenizer.from_json(definition).backend.encode
-    encode_short = lru_cache(1024)(encode_one)  # templates repeat their headers and footers endlessly
+    backend = gigatoken.Tokenizer.from_json(definition).backend
 
     def encode(texts: list[str]) -> Ragged:
-        # One call a text: the batch call costs each worker most of a second to import `awkward`.
-        rows: list[Any] = [encode_short(text) if len(text) < 32 else encode_one(text) for text in texts]
-        lengths = np.fromiter(map(len, rows), np.int64)
-        return Ragged(np.frombuffer(b"".join(rows), np.uint32), offsets_of(lengths))
+        lists = backend.encode_batch(texts, parallel=False).layout
+        return Ragged(np.asarray(lists.content.data), np.asarray(lists.offsets.data))
 
     return encode
 

@@ -68,6 +68,15 @@ def unsound_file(folder: Path) -> Path | None:
     return next((folder / name for name, text in files.items() if _text_of(folder / name) != text), None)
 
 
+def load_untouched(folder: Path) -> FrozenTokenizer | None:
+    """Returns the tokenizer that we saved in a folder, unless a file there has been changed or added since."""
+    if not (folder / RECORD).is_file() or not is_sound(folder):
+        return None
+    tokenizer = FrozenTokenizer.load(folder)
+    found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
+    return tokenizer if found == {RECORD, *tokenizer._files()} else None
+
+
 def is_sound(folder: Path) -> bool:
     return unsound_file(folder) is None
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,12 +14,23 @@ from sft_assets.recipe.tokenizer import BUILT_IN_TEMPLATES, TokenizerSpec
 from sft_assets.store.fingerprint import checksum, fingerprint
 from sft_assets.tokenizer.auto import AutoTokenizerView, ask_transformers
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
-from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
+from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, load_untouched
 
 VERSION = 1  # raise it when the same section gives another frozen tokenizer
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
 _ASKING = threading.Lock()
 _TOKENIZER_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"}
+
+
+@dataclass(frozen=True)
+class _Original:
+    """The tokenizer that `name` gives, before the section's other keys change it."""
+
+    tokenizer: Tokenizer
+    special_tokens: dict[str, str]
+    templates: dict[str, str]
+    commit: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def inputs_fingerprint(spec: TokenizerSpec) -> str:
@@ -58,8 +70,9 @@ def ask_ahead(spec: TokenizerSpec) -> None:
     """Starts the slow part of loading, for a caller that has something else to wait for."""
 
     def ask() -> None:
-        with suppress(UserError):  # `load_tokenizer` will meet it again
-            view_of(spec)
+        with suppress(UserError, OSError):  # `load_tokenizer` will meet it again
+            if not _frozen_already(spec):
+                view_of(spec)
 
     threading.Thread(target=ask, daemon=True).start()
 
@@ -72,12 +85,9 @@ def _view(name: str, revision: str | None, trust_remote_code: bool, contents: st
 def load_tokenizer(spec: TokenizerSpec, spell_markers: bool = False) -> FrozenTokenizer:
     """Returns the section's tokenizer. With `spell_markers`, a built-in template's markers need not be tokens."""
     inputs, template = inputs_fingerprint(spec), _chosen_template(spec)
-    view = view_of(spec)
-    tokenizer, warnings = _choose_reference(spec, view)
+    original = _original(spec)
+    tokenizer, special_tokens = original.tokenizer, original.special_tokens
     tokenizer.add_special_tokens([AddedToken(text, normalized=False, special=True) for text in spec.add_special_tokens])
-    if view.has_old_pattern:
-        warnings += (_old_pattern_warning(spec, view),)
-    special_tokens = view.special_tokens
     if spec.eos_token is not None:
         _make_special(spec.eos_token, spec, tokenizer)
         special_tokens = special_tokens | {"eos_token": spec.eos_token}
@@ -85,13 +95,13 @@ def load_tokenizer(spec: TokenizerSpec, spell_markers: bool = False) -> FrozenTo
     built_in = spec.chat_template if spec.chat_template in BUILT_IN_TEMPLATES else None
     if built_in and not spell_markers:
         _require_markers(spec, tokenizer)
-    templates = view.templates if template is None else {"default": template}
+    templates = original.templates if template is None else {"default": template}
     ids = {key: tokenizer.token_to_id(token) for key, token in special_tokens.items()}
     padding_ids = [id for id in (ids.get("pad_token"), ids.get("eos_token")) if id is not None]
     definition = tokenizer.to_str()
     info = TokenizerInfo(
         name=spec.name,
-        commit=view.commit,
+        commit=original.commit,
         vocab_size=max(tokenizer.get_vocab().values()) + 1,
         special_tokens=special_tokens,
         bos_id=ids.get("bos_token"),
@@ -101,10 +111,25 @@ def load_tokenizer(spec: TokenizerSpec, spell_markers: bool = False) -> FrozenTo
         templates=templates,
         vocabulary_fingerprint=fingerprint(definition),
         template_fingerprint=fingerprint(templates, built_in, special_tokens),
-        warnings=warnings,
+        warnings=original.warnings,
         inputs_fingerprint=inputs,
     )
     return FrozenTokenizer(info, definition)
+
+
+def _original(spec: TokenizerSpec) -> _Original:
+    if frozen := _frozen_already(spec):
+        return _Original(_load(frozen.definition), frozen.info.special_tokens, frozen.info.templates)
+    view = view_of(spec)
+    tokenizer, warnings = _choose_reference(spec, view)
+    if view.has_old_pattern:
+        warnings += (_old_pattern_warning(spec, view),)
+    return _Original(tokenizer, view.special_tokens, view.templates, view.commit, warnings)
+
+
+def _frozen_already(spec: TokenizerSpec) -> FrozenTokenizer | None:
+    """Returns the tokenizer if `name` is one that we froze, such as a dataset's. transformers has no more to say."""
+    return load_untouched(Path(spec.name)) if spec.reference != "transformers" else None
 
 
 def _old_pattern_warning(spec: TokenizerSpec, view: AutoTokenizerView) -> str:

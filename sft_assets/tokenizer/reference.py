@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import msgspec
 import numpy as np
@@ -27,6 +27,7 @@ class Reference:
         self._initials = {text[0] for text in self.special_ids}
 
     @classmethod
+    @lru_cache(maxsize=1)  # a build decodes its sources' samples, and then each report's
     def for_decoding(cls, definition: str) -> "Reference":
         """Loads a tokenizer that can only decode: it leaves out the merges, which take most of the loading."""
         sections = msgspec.json.decode(definition, type=dict[str, msgspec.Raw])

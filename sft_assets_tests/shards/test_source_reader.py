@@ -6,11 +6,13 @@ from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.kinds import kind_of
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.shards.shard import TokenShard
-from sft_assets.shards.source_reader import read_contents
+from sft_assets.shards.source_reader import SaidBatch, read_contents
 from sft_assets.shards.stored import stored_index
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import Blank
+from sft_assets.sources.units import Blank, NullsDropped
 from sft_assets_tests.support.chats import A, S, T, U, call, chat
+from sft_assets_tests.support.dialect_rows import DIALECT_ROWS
+from sft_assets_tests.support.rules import reader
 from sft_assets_tests.support.workspace import parquet
 
 
@@ -94,3 +96,23 @@ def test_texts_come_by_role_and_without_markup():
     assert texts_of(inline, Shape("chat")) == [system, tools, *start, ("tool_call", "brew(2)"), result]
     assert texts_of({"a": "x", "b": ""}, Shape("text"), columns=["a", "b"]) == [("text", "x")]
     assert texts_of({"input_ids": [5]}, Shape("text", tokenized=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows"),
+    [
+        ("chat", [row for rows in DIALECT_ROWS.values() for row in rows]),
+        ("text", [{"text": "a", "id": 1}, {"TEXT": "b"}, {"text": ["c", "d"]}, {"text": None}, "e"]),
+    ],
+)
+def test_a_batch_read_in_one_go_says_what_its_rows_do_one_by_one(kind, rows):
+    own = reader(kind, keep_columns=["id"])
+    batch = own.read_all(rows, 7)
+    expected = SaidBatch.of(list(range(7, 7 + len(rows))), [said for row in rows for said in own.read(row)])
+    for field in ("numbers", "contents", "row_ids", "kept", *(["prompt_hashes"] if kind == "chat" else [])):
+        assert getattr(batch, field) == getattr(expected, field)
+
+
+@pytest.mark.parametrize("odd", [Blank, RowRejected("invalid_json", ""), {"other": "b"}, NullsDropped(text="b")])
+def test_a_batch_with_a_row_to_account_for_is_not_read_in_one_go(odd):
+    assert reader("text").read_all([{"text": "a"}, odd], 1) is None

@@ -7,6 +7,7 @@ from transformers import AutoTokenizer
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.stages.upgrade import is_old_and_current, old_tokenizer_fingerprint
+from sft_assets.tokenizer.frozen import load_untouched
 from sft_assets.tokenizer.loading import load_tokenizer
 from sft_assets.tokenizer.reference import Reference
 from sft_assets_tests.support.tokenizers import GPT2, SMOL, package_folder
@@ -86,3 +87,22 @@ def test_a_processors_template_is_found_even_if_the_release_froze_the_folder_wit
     old = replace(info, inputs_fingerprint=old_tokenizer_fingerprint(spec))
     assert is_old_and_current(old, spec)
     assert not is_old_and_current(replace(old, templates={}), spec)
+
+
+@pytest.mark.parametrize("name", ["bpe", "mistral"])
+def test_a_frozen_tokenizer_loads_without_transformers_as_it_does_with_it(name, request, tmp_path, monkeypatch):
+    load_tokenizer(TokenizerSpec(name=str(request.getfixturevalue(name)))).save(tmp_path)
+    spec = TokenizerSpec(name=str(tmp_path), chat_template="chatml", add_special_tokens=MARKERS, eos_token=MARKERS[1])
+    with monkeypatch.context() as patch:
+        patch.setattr("sft_assets.tokenizer.loading.view_of", lambda spec: pytest.fail("transformers was asked"))
+        quick = load_tokenizer(spec)
+    monkeypatch.setattr("sft_assets.tokenizer.loading.load_untouched", lambda folder: None)
+    assert quick == load_tokenizer(spec)
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "chat_template.jinja", "special_tokens_map.json"])
+def test_a_frozen_tokenizer_with_a_file_changed_or_added_is_not_taken_as_it_was(name, bpe, tmp_path):
+    load_tokenizer(TokenizerSpec(name=str(bpe), chat_template="chatml")).save(tmp_path)
+    assert load_untouched(tmp_path)
+    (tmp_path / name).write_text("{}")
+    assert load_untouched(tmp_path) is None

@@ -63,7 +63,8 @@ def parse_row(data: bytes) -> Any:
         return _too_deep()
     except ValueError as error:
         row = _parse_leniently(data.removeprefix(codecs.BOM_UTF8), str(error))
-    return _too_deep() if _nests_deeper(row, MAX_NESTING) else row
+    has_room_to_nest = len(data) > 2 * MAX_NESTING  # each level takes two brackets
+    return _too_deep() if has_room_to_nest and _nests_deeper(row, MAX_NESTING) else row
 
 
 def _parse_leniently(data: bytes, complaint: str) -> Any:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import BinaryIO
 
 from sft_assets.sources import units
@@ -19,29 +20,27 @@ class ByteRange:
     size: int
 
     def lines(self) -> Iterator[bytes]:
-        with open(self.file.location, "rb", buffering=BLOCK_BYTES) as source:  # noqa: PTH123
-            position, stop = self.start, self.start + self.size
-            if position:  # a line that starts earlier belongs to the range before
-                source.seek(position - 1)
-                position += len(source.readline(self.size + 1)) - 1
-            while position < stop:
-                line = source.readline(units.MAX_ROW_BYTES + 2)
-                if not line:
-                    break
-                position += len(line)
-                if not line.endswith(b"\n"):
-                    position += _skip_line(source)
-                yield line
+        return chain.from_iterable(self._lines_by_block())
+
+    def _lines_by_block(self) -> Iterator[list[bytes]]:
+        with open(self.file.location, "rb") as source:  # noqa: PTH123
+            stop = self.start + self.size
+            if self.start:  # a line that starts earlier belongs to the range before
+                source.seek(self.start - 1)
+                source.readline(self.size + 1)
+            while (left := stop - source.tell()) > 0 and (block := source.read(min(left, BLOCK_BYTES))):
+                lines = io.BytesIO(block).readlines()
+                if not block.endswith(b"\n"):
+                    lines[-1] += _rest_of_line(source)
+                yield lines
 
 
-def _skip_line(source: BinaryIO) -> int:
-    """Reads to the end of the line, and returns how many bytes that was."""
-    skipped = 0
-    while piece := source.readline(BLOCK_BYTES):
-        skipped += len(piece)
-        if piece.endswith(b"\n"):
-            break
-    return skipped
+def _rest_of_line(source: BinaryIO) -> bytes:
+    """Reads to the end of the line. Of one that is over the limit, it returns just enough to show that."""
+    rest = piece = source.readline(units.MAX_ROW_BYTES + 2)
+    while piece and not piece.endswith(b"\n"):
+        piece = source.readline(BLOCK_BYTES)
+    return rest
 
 
 @dataclass(frozen=True)
