@@ -42,7 +42,7 @@ def test_a_warning_shows_everywhere_and_outlasts_a_build_with_nothing_to_do(spac
             "key": "ignore_fields",
         }
     ]
-    report = html.unescape((space.published / "report.html").read_text())
+    report = html.unescape((space.published / "report.html").read_text().replace("<code>", "`").replace("</code>", "`"))
     assert MESSAGE in report
     assert "Columns of s that are not used: origin" in report
     with dg.DagsterInstance.from_config(str(dagster_home(space.store))) as instance:
