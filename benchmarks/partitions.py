@@ -3,8 +3,6 @@
 import argparse
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +10,7 @@ from statistics import median
 
 import yaml
 
+from benchmarks.measure import measure
 from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.tokenizer.loading import load_tokenizer
 
@@ -78,16 +77,9 @@ def _build(project: Path) -> tuple[float, int]:
 
 def _cost(arguments: list[object], history: Path) -> tuple[float, int]:
     """Returns the CPU seconds of a Python process with its children, and the bytes that it added to a history."""
-    seconds, size = _cpu_seconds(), _size(history)
-    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise SystemExit(result.stderr[-3000:])
-    return _cpu_seconds() - seconds, _size(history) - size
-
-
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    size = _size(history)
+    seconds = measure([sys.executable, *arguments]).cpu_seconds
+    return seconds, _size(history) - size
 
 
 def _size(folder: Path) -> int:

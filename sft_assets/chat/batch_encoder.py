@@ -32,7 +32,7 @@ JOINED_BARE = Note(
 # Under `split_turns` each example repeats all that came before it, so a row's examples grow as the square of its turns.
 MAX_SPLIT_MESSAGES = 1_000_000
 MAX_SPLIT_CHARACTERS = 2**27
-_ALIGNED_AT_ONCE = 2**23  # characters. Aligning takes some tens of bytes for each token.
+_ALIGNED_AT_ONCE = 2**21  # characters. Aligning takes some tens of bytes for each token, and is quicker in the cache.
 _RUN_CHARACTERS = 16  # what a labelled run costs there, as against a character
 # Every row is asked for these, and `map` takes half as long as a generator.
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")
@@ -132,7 +132,9 @@ class BatchEncoder(Preparer):
 
     def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
         """Returns what users should know of a row, each thing once and always in the same order."""
-        notes = [*conversation.notes, *(note for text in texts for note in text.notes)]
+        notes = list(conversation.notes)
+        for text in texts:
+            notes += text.notes
         if conversation.unused:
             rendered = "".join(part for text in texts for part in text.parts)
             notes += notes_of_unused(conversation.unused, rendered, self._info.templates.values())
