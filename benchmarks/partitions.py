@@ -15,11 +15,7 @@ from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.tokenizer.loading import load_tokenizer
 
 _ROWS = 20
-_DAGSTER_ALONE = """
-import sys, dagster as dg
-with dg.DagsterInstance.local_temp(sys.argv[1], {"telemetry": {"enabled": False}}) as instance:
-    dg.materialize([dg.asset(lambda: None, name="empty")], instance=instance)
-"""
+_START = "import sys, dagster; dagster.DagsterInstance.from_config(sys.argv[1]).get_runs(limit=1)"
 
 
 def main() -> None:
@@ -37,8 +33,7 @@ def main() -> None:
         _build(project)
         results: dict[str, list[tuple[float, int]]] = {}
         for run in range(flags.runs):  # in turn, so that all meet the same noise
-            home = folder / "dagster"
-            results.setdefault("Dagster alone, one empty asset", []).append(_cost(["-c", _DAGSTER_ALONE, home], home))
+            results.setdefault("Dagster's start alone", []).append(_start_dagster(project))
             results.setdefault(f"{some:,} partitions, nothing changed", []).append(_build(project))
             _write_partition(project, some // 2, f"edition {run + 1}")
             results.setdefault(f"{some:,} partitions, one changed", []).append(_build(project))
@@ -69,6 +64,11 @@ def _write_partition(project: Path, number: int, edition: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     rows = ({"text": f"This is document {row} of partition {number}, in {edition}."} for row in range(_ROWS))
     (folder / "part.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def _start_dagster(project: Path) -> tuple[float, int]:
+    home = project / "out" / "dagster"
+    return _cost(["-c", _START, home], home)
 
 
 def _build(project: Path) -> tuple[float, int]:
