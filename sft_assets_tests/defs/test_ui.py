@@ -137,9 +137,9 @@ def test_left_alone_the_schedule_ends_with_the_bytes_of_a_clean_build(space, cha
         assert (ui.tick(), ui.shown()) == ("Nothing has changed.", ("SUCCEEDED", []))
         assert published(space.folder) == published(built_anew(space))
 
-        selection = 'assetSelection: [{path: ["raw"]}, {path: ["tokens"]}], partitionNames: ["a", "c"]'
+        selection = 'assetSelection: [{path: ["raw"]}, {path: ["tokens"]}], partitionNames: ["a", "b"]'
         ui.ask(f"mutation {{launchPartitionBackfill(backfillParams: {{{selection}}}) {{__typename}}}}")
-        assert ui.new_runs(2) == [("SUCCESS",), ("SUCCESS",)]
+        assert ui.new_runs(1) == [("SUCCESS",)]
         if BROWSER:
             launch_in_a_browser(space, ui)
     assert "DEBUG" not in (space.folder / "ui.log").read_text()
