@@ -18,12 +18,12 @@ import pyarrow.parquet as pq
 from benchmarks import corpus
 from benchmarks.bench import Bench, Data
 from benchmarks.curation import CURATION_CASES
-from benchmarks.peers import CORES, ROW_LENGTH
+from benchmarks.peers import CORES
 from benchmarks.planning import plan
 from benchmarks.preference import preference
+from benchmarks.templates import FREQSFT, TEMPLATE_CASES, require_rows_of_loop
 from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
-from sft_assets.formats.freqsft import HEADER_BYTES
 from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.store.fingerprint import checksum
 from sft_assets.store.root import Root
@@ -68,16 +68,12 @@ def text(bench: Bench) -> None:
 
 def chat(bench: Bench) -> None:
     data, part = bench.chats(500), bench.chats(40)
-    first = {"outputs": "freqsft", "max_length": ROW_LENGTH, "overlong": "truncate", "shuffle": False}
     changed = {"outputs": "freqsft", "max_length": 1024, "repeat": {"s": 0.9}, "validation": 0.02}
     template = {"chat_template": "freqformer"}
     for _ in range(bench.runs):
-        ours = bench.ours("Chat to FREQSFT1 at 2048: **sft-assets**", data, bench.recipe(data, first, template))
+        ours = bench.ours("Chat to FREQSFT1, `freqformer`: **sft-assets**", data, bench.recipe(data, FREQSFT, template))
         slow, out = bench.peer("transformers loop, on a slice", part, "transformers_loop", bench.tokenizer, part.path)
-        for path, name in ((out, "train.bin"), (Path(f"{out}.mask"), "train.mask.bin")):
-            theirs = np.fromfile(path, np.uint8)
-            own = np.fromfile(bench.root / "datasets/d/freqsft" / name, np.uint8, len(theirs), offset=HEADER_BYTES)
-            _require(np.array_equal(theirs, own), "The loop")
+        require_rows_of_loop(bench, out)
         recipe = bench.recipe(data, changed, template)
         again = bench.ours("The same chat, a new `max_length` and mix", data, recipe, fresh=False)
         idle = bench.ours("The same chat, nothing changed", data, recipe, fresh=False)
@@ -193,7 +189,5 @@ def variety(bench: Bench) -> None:
         bench.ours(f"Text from {kind}, OLMo-2", own, bench.recipe(own, TEXT))
 
 
-CASES = {
-    case.__name__: case
-    for case in (text, chat, agentic, preference, tiny, files, scaling, workers, variety, plan, *CURATION_CASES)
-}
+_OWN_CASES = (text, chat, agentic, preference, tiny, files, scaling, workers, variety, plan)
+CASES = {case.__name__: case for case in (*_OWN_CASES, *TEMPLATE_CASES, *CURATION_CASES)}

@@ -54,3 +54,6 @@ def stock_templates(bench: Bench) -> None:
     built_in = results.pop("`chatml`")
     times = ", ".join(f"{name} {result.seconds / built_in.seconds:.2f}" for name, result in results.items())
     bench.conclude(f"Times that of `chatml`: {times}.")
+
+
+TEMPLATE_CASES = (own_template, stock_templates)

@@ -126,6 +126,21 @@ def test_the_first_row_of_a_shape_fares_as_the_others(bpe):
     assert [see(encoder, row).trained for _ in range(3)] == [["Yes <|im_end|>"]] * 3
 
 
+@pytest.mark.parametrize("text", ["<|im_end|>", "</think>", "<|im_start|>assistant"])
+def test_a_marker_in_the_rows_data_leaves_the_row_to_sentinels(bpe, text):
+    def rows(word):
+        yield chat(U("a"), A("", tool_calls=[call("f", {"k": word})]))
+        yield chat(U("a"), A("b"), tools=[tool("f", word)])
+        yield chat(U("a"), A("b"), chat_template_kwargs={"flag": word})
+
+    assert taken(bpe, "{{ flag }}" + CHATML, [*rows("tea"), *rows(text)]) == [True] * 3 + [False] * 3
+
+
+def test_a_developer_and_a_system_prompt_have_their_own_frames(bpe):
+    rows = [chat({"role": role, "content": "a"}, U("b"), A("c")) for role in ("system", "developer")]
+    assert taken(bpe, "{# 'developer' #}" + TURNS, rows) == [True, True]
+
+
 def test_shapes_that_python_calls_equal_have_their_own_frames(bpe):
     source = "{{ flag }}" + TURNS
     flags = [1, True, 1.0, {"a": 1, "b": 2}, {"b": 2, "a": 1}, date(2026, 1, 1)]

@@ -166,3 +166,8 @@ def test_stock_templates_keep_the_quick_engine_and_take_long_chats(name):
     turns = [U("question"), A("answer")]
     assert template.render_quickly({"messages": turns}) == template.render({"messages": turns})
     assert template.render({"messages": turns * 500}).count("question") == 500
+
+
+def test_generation_tags_keep_the_quick_engine():
+    template = ChatTemplate("a {%- generation %}\n{{ text }}\n  {% endgeneration -%} c", {})
+    assert template.render_quickly({"text": "b"}) == template.render({"text": "b"}) == "ab\nc"

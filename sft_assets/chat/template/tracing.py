@@ -32,7 +32,7 @@ _BLIND_TESTS = ("defined", "undefined", "none", "true", "false", "eq", "equalto"
 def is_traceable(template: nodes.Template) -> bool:
     texts = (str(node.as_const()) for node in template.find_all(nodes.Const))
     texts_between = (node.data for node in template.find_all(nodes.TemplateData))
-    return template.find(_UNTRACEABLE) is None and not SLOT.search("".join([*texts, *texts_between]))
+    return not any(map(template.find, _UNTRACEABLE)) and not SLOT.search("".join([*texts, *texts_between]))
 
 
 class TracingSandbox(Sandbox):
@@ -44,9 +44,10 @@ class TracingSandbox(Sandbox):
             name: each if name in _BLIND_FILTERS else _guarded(each, _VEILED_FILTERS.get(name))
             for name, each in self.filters.items()
         }
+        tests: dict[str, Any] = self.tests
         self.tests = {
             name: each if name in _BLIND_TESTS else _guarded(each, _on_example(each) if name in _TYPE_TESTS else None)
-            for name, each in self.tests.items()
+            for name, each in tests.items()
         }
         self.filters["join"] = _joining(self.filters["join"])
         self.filters["_concat"] = lambda values: self.concat(map(spelling_of, values))
