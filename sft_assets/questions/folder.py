@@ -29,7 +29,12 @@ class Published:
 
     @cached_property
     def indexes(self) -> dict[str, ExampleIndex]:
-        return {split: ExampleIndex(self.folder / "index", split) for split in self.manifest.splits}
+        indexes = {split: ExampleIndex(self.folder / "index", split) for split in self.manifest.splits}
+        for split, index in indexes.items():
+            ends = (self.manifest.splits[split].tokens, len(index.pieces), len(index.segments))
+            if index.starts[[0, -1]].tolist() != [(0, 0, 0), ends]:
+                raise Damaged(f"{self.folder / 'index'} is damaged: its {split} arrays don't fit the manifest.")
+        return indexes
 
     @property
     def files(self) -> list[tuple[str, str]]:

@@ -68,14 +68,15 @@ class TokenTexts:
         batch = reader.read(*span) if manifest.layout else Batch(reader.read_ids(*span))
         ids = batch.ids.values
         offsets = offsets_of(index.pieces_of(*span).values["length"])
-        mask = loss_mask(index.segments_of(*span).values) if manifest.masked else None
-        is_whole = offsets[-1] == len(ids) > 0 and np.diff(offsets).all() and (mask is None or len(mask) == len(ids))
-        if not is_whole or ids.min() < 0 or ids.max() >= manifest.tokenizer.vocab_size:
+        segments = index.segments_of(*span).values
+        has_pieces = offsets[-1] == len(ids) > 0 and np.diff(offsets).all()
+        has_segments = not manifest.masked or segments["length"].sum() == len(ids)
+        if not (has_pieces and has_segments and 0 <= ids.min() <= ids.max() < manifest.tokenizer.vocab_size):
             raise Damaged(
                 f"{self._dataset.folder / self._format} doesn't fit its index or its vocabulary, "
                 f"from {split} example {examples.start} to {examples.stop - 1}."
             )
-        return Batch(Ragged(ids, offsets), mask, parts=batch.parts)
+        return Batch(Ragged(ids, offsets), loss_mask(segments) if manifest.masked else None, parts=batch.parts)
 
     def _find(self, table: pa.Array, query: Query, split: str, trained_only: bool, examples: range) -> np.ndarray:
         index, found = self._dataset.indexes[split], []
