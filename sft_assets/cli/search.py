@@ -31,7 +31,7 @@ def run_search(path: Path, text: str, is_pattern: bool, trained: bool, limit: in
     where = " in trained text" if trained else ""
     say(f"{total:,} {'match' if total == 1 else 'matches'}{where}{': ' if total else ''}{sources}", "bold")
     if total > len(found.matches):
-        say(f"These are the first {len(found.matches):,}; --limit gives more.", "dim")
+        say(f"{len(found.matches):,} listed; --limit lists more.", "dim")
     if trained and not any(split.trained_tokens for split in dataset.manifest.splits.values()):
         console.show_warning(f"No token of {dataset.manifest.plural} is trained, so --trained finds nothing.")
     return {"matches": found.matches, "total": total, "by_source": dict(found.by_source)}

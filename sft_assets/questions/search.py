@@ -76,7 +76,8 @@ def _count_by_source(dataset: Published, files: np.ndarray) -> Counter[str]:
 def _matches(dataset: Published, split: str, pieces: np.ndarray, examples: np.ndarray) -> Iterator[Match]:
     files = dataset.files
     for example, (row, file, _) in zip(examples.tolist(), dataset.indexes[split].pieces[pieces].tolist(), strict=True):
-        yield Match(split, example, *files[file], row)
+        source, name = files[file]
+        yield Match(split, example, source, name, row)
 
 
 def _excerpt(query: Query, stretches: list[str]) -> Excerpt:

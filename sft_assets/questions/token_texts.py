@@ -102,7 +102,7 @@ class TokenTexts:
         opened, folder = vars(self._of_thread), self._dataset.folder
         if split not in opened:
             opened[split] = Dataset(folder / self._format, self._format, split, folder / "index")
-        return opened[split]  # type: ignore[no-any-return]
+        return opened[split]
 
     @cached_property
     def _reference(self) -> Reference:

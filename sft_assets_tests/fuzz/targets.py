@@ -17,7 +17,10 @@ import yaml
 import sft_assets
 from sft_assets import open_dataset
 from sft_assets.checks.verify import verify
+from sft_assets.cli.diff import run_diff
 from sft_assets.cli.inspect import run_inspect
+from sft_assets.cli.search import run_search
+from sft_assets.cli.trace import run_trace
 from sft_assets.core.errors import UserError
 from sft_assets.kinds.detect import detect_shape
 from sft_assets.recipe.load import load_recipe
@@ -154,6 +157,7 @@ class Published:
         space.build(outputs=FORMATS, pack=True, max_length=96)
         self._tokenizer = str(tokenizer)
         self._folder = shutil.copytree(space.published, folder / "copy")
+        self._sound = space.published
         self._files = dict(sorted(contents(self._folder).items()))
         self._spoiled = "manifest.json"
 
@@ -176,7 +180,12 @@ class Published:
             manifest = json.loads(self._files["manifest.json"]) | {"formats": [format]}
             manifest["files"][name] = {"size": path.stat().st_size, "xxh128": checksum(path)}
             (self._folder / "manifest.json").write_text(json.dumps(manifest))
-        return uses_of(rng, self._folder / format, None)
+        questions = [
+            partial(run_trace, self._folder, f"s:{rng.randint(1, len(CHATS))}"),
+            partial(run_search, self._folder, "e", False, rng.random() < 0.5, 2, False),
+            partial(run_diff, self._sound, self._folder),
+        ]
+        return [*uses_of(rng, self._folder / format, None), rng.choice(questions)]
 
 
 class Foreign(Published):
