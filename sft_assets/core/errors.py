@@ -1,7 +1,11 @@
 """The ways in which input can be wrong: as a whole, or in one row."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
+from heapq import nlargest
+
+_NEARLY = 0.08  # of likeness, which goes from 0 to 1
+_MOST_CHOICES = 100  # more than any section has keys, but a folder may have a million files
 
 
 class UserError(Exception):
@@ -38,9 +42,17 @@ def as_rejection(error: Exception) -> RowRejected:
     return RowRejected("bad_field", f"a value can't be written as text: {error!s:.200}")
 
 
+def near_matches(word: str, choices: Iterable[str], likeness: float = 0.6) -> list[str]:
+    """Returns the choice that is most like a word, whatever their case, and up to two that are nearly as like it."""
+    scores = {choice: SequenceMatcher(None, choice.lower(), word.lower()).ratio() for choice in sorted(choices)}
+    least = max(likeness, max(scores.values(), default=0) - _NEARLY)
+    return nlargest(3, (choice for choice in scores if scores[choice] >= least), key=scores.__getitem__)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Returns the sentence that follows "there is no such name": the nearest choice, or else all of them."""
-    choices = list(choices)
-    if nearest := get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean `{nearest[0]}`?"
-    return f"Choose from: {', '.join(choices[:30])}{', ...' if len(choices) > 30 else ''}."
+    """Returns the sentence that follows "there is no such name": the nearest choices, or else all of them."""
+    choices = sorted(choices)
+    if nearest := near_matches(word, choices):
+        return f"Did you mean {' or '.join(f'`{choice}`' for choice in nearest)}?"
+    more = f", and {len(choices) - _MOST_CHOICES:,} more" if choices[_MOST_CHOICES:] else ""
+    return f"Choose from: {', '.join(choices[:_MOST_CHOICES])}{more}."

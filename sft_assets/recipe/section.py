@@ -16,8 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from sft_assets.core.errors import suggest
 from sft_assets.core.urls import hide_secrets, public_url
+from sft_assets.recipe.unknown_keys import advice_on
 
 
 def listed(value: Any) -> Any:
@@ -51,6 +51,15 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+class _UnknownKey(ValueError):
+    def __init__(self, key: str, section: type[BaseModel]) -> None:
+        self.key, self.section = key, section
+        super().__init__(self.within(section))
+
+    def within(self, whole: type[BaseModel]) -> str:
+        return f"unknown key `{hide_secrets(self.key)}`. {advice_on(self.key, self.section, whole)}"
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
@@ -71,7 +80,7 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key `{hide_secrets(str(key))}`. {suggest(str(key), cls.model_fields)}")
+                raise _UnknownKey(str(key), cls)
         return data
 
     @field_validator("*", mode="wrap")
@@ -83,15 +92,16 @@ class Section(BaseModel):
         return result
 
 
-def explain(error: ValidationError, where: str) -> str:
-    """Returns a line for each mistake, with its place."""
+def explain(error: ValidationError, where: str, whole: type[BaseModel] | None = None) -> str:
+    """Returns a line for each mistake, with its place. A key in the wrong section is looked for in `whole`."""
     lines = []
     for problem in error.errors():
         place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part != "constrained-int")
         if problem["type"] == "missing":
             cause = "this key is required."
         elif problem["type"] == "value_error":
-            cause = str(problem["ctx"]["error"])
+            raised = problem["ctx"]["error"]
+            cause = raised.within(whole) if whole and isinstance(raised, _UnknownKey) else str(raised)
         elif problem["type"] in ("model_type", "dict_type"):
             cause = f"expected `key: value` pairs, not {problem['input']!r}."
         else:
