@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sft_assets.core.notes import WHOLE_DOCUMENT, Finding
+from sft_assets.kinds import kind_of
 from sft_assets.recipe.checks import Checks, MaskRatio
 from sft_assets.shards.source_index import SourceIndex
+from sft_assets.shards.tally import Tally
+from sft_assets.sources.raw import Shape
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,16 @@ def failures(verdicts: Iterable[Verdict]) -> list[str]:
 
 
 def check_source(source: SourceIndex, limits: Checks) -> list[Verdict]:
-    tally = source.tally
-    verdicts = [_reject_rate(source, limits)]
-    if source.kind.has_mask and tally.tokens:
-        return [*verdicts, mask_ratio(source.key, tally.trained, tally.tokens, mask_limits(limits, source.findings))]
-    unmasked = "prompts have no mask" if source.shape.kind == "prompts" else "text has no mask"
-    return [*verdicts, Verdict("mask_ratio", source.key, True, unmasked if tally.tokens else "no tokens")]
+    return check_tally(source.key, source.shape, source.tally, source.findings, limits)
+
+
+def check_tally(key: str, shape: Shape, tally: Tally, findings: list[Finding], limits: Checks) -> list[Verdict]:
+    """Judges the rows of a source, or of a sample of it."""
+    verdicts = [_reject_rate(key, tally, limits)]
+    if kind_of(shape).has_mask and tally.tokens:
+        return [*verdicts, mask_ratio(key, tally.trained, tally.tokens, mask_limits(limits, findings))]
+    unmasked = "prompts have no mask" if shape.kind == "prompts" else "text has no mask"
+    return [*verdicts, Verdict("mask_ratio", key, True, unmasked if tally.tokens else "no tokens")]
 
 
 def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:
@@ -41,21 +48,21 @@ def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:
     return checks.mask_ratio
 
 
-def _reject_rate(source: SourceIndex, checks: Checks) -> Verdict:
+def _reject_rate(key: str, tally: Tally, checks: Checks) -> Verdict:
     """Measures the rejected rows against those that no rule left out, so that a filter can't dilute them."""
-    tally, limit = source.tally, checks.max_rejected
+    limit = checks.max_rejected
     reasons = checks.counted(tally.rejected)
     rejected, wanted = sum(reasons.values()), tally.read - tally.rejected.get("filtered", 0)
     share = rejected / max(wanted, 1)
     rows = "rows" if wanted == tally.read else "unfiltered rows"
     figures = f"{rejected:,} of {wanted:,} {rows} rejected ({share:.1%}); the limit is {limit:.1%}"
     if share <= limit:
-        return Verdict("reject_rate", source.key, True, figures)
+        return Verdict("reject_rate", key, True, figures)
     lines = ["Fix the rows, or raise `checks.max_rejected`. To let one reason pass, list it in `checks.ignore`."]
     for reason, count in list(reasons.items())[:3]:
         first = tally.first_rejections[reason]
         lines.append(f"  {count:,} {reason}, such as {first.file}, row {first.row}: {first.detail}")
-    return Verdict("reject_rate", source.key, False, figures, "\n".join(lines))
+    return Verdict("reject_rate", key, False, figures, "\n".join(lines))
 
 
 def mask_ratio(subject: str, trained: int, tokens: int, limits: MaskRatio) -> Verdict:

@@ -59,7 +59,7 @@ def preview(
     source: Sources = None,
     examples: Annotated[int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")] = 2,
     as_json: Json = False,
-) -> Document | None:
+) -> Document:
     """Show each source's shape, masks and lengths, writing nothing."""
     from sft_assets.cli.preview import show_preview
 

@@ -1,18 +1,20 @@
 """Encode the start of each source, writing nothing, to estimate what a build would make of it."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import Finding, Note, merge_findings
+from sft_assets.core.notes import Finding, Note, merge_findings, rule_counts, unused_columns
 from sft_assets.core.rules import Rules
 from sft_assets.formats import OUTPUTS
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.inputs import resolve_rules
 from sft_assets.mixing.weigh import passes_by_source, sampled_shares
+from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.shards.tally import Tally, add_tallies
@@ -26,6 +28,8 @@ from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
 
 _SAMPLE_BYTES, _SAMPLE_ROWS, _SAMPLE_FILES = 1 << 19, 1000, 50
+_SAMPLE_FACTORS = (1, 8, 64)  # a sample grows while it has no example
+_ERROR_IN_ROWS = 2  # a source may have so many times the rows that its size suggests
 _SEGMENT_CHARACTERS = 240
 
 
@@ -37,15 +41,58 @@ class SourceEstimate:
     scale: float  # the source's size over the sample's
     examples: list[dict[str, list[DecodedSegment]]]  # each by the titles of its parts
     findings: list[Finding]
+    is_whole: bool  # the sample is all that a build would read
+
+    def rejects_too_many(self, checks: Checks) -> bool:
+        """Returns whether the sample's rejected rows alone are over the limit of the whole source."""
+        most_rows = self.tally.read * self.scale * _ERROR_IN_ROWS
+        return sum(checks.counted(self.tally.rejected).values()) > checks.max_rejected * most_rows
+
+    def summary(self) -> dict[str, Any]:
+        """Returns what `preview --json` gives."""
+        raw, tally = self.raw, self.tally
+        return {
+            "kind": raw.shape.kind,
+            "files": len(raw.listing.files),
+            "bytes": raw.size,
+            "rows": round(tally.read * self.scale),
+            "whole": self.is_whole,
+            "read": tally.read,
+            "tokens": tally.tokens,
+            "mask_ratio": tally.mask_ratio if kind_of(raw.shape).has_mask and tally.tokens else None,
+            "rejected": tally.rejected,
+            "first_rejected": list(tally.first_rejections.values()),
+            "rules": rule_counts(self.findings),
+            "unused_columns": unused_columns(self.findings),
+            "examples": [
+                [
+                    {"part": title or None, **asdict(own.segment), "text": own.text}
+                    for title, shown in parts.items()
+                    for own in shown
+                ]
+                for parts in self.examples
+            ],
+        }
 
 
 @dataclass(frozen=True)
 class DatasetEstimate:
     max_length: int | None
     overlong: dict[str, float]  # the share of each source's rows
+    rows: float  # that fit, before sampling and repeating
     examples: float
     tokens: float
     sizes: dict[str, float]  # bytes by format
+
+    def summary(self) -> dict[str, Any]:
+        """Returns what `preview --json` gives."""
+        return {
+            "examples": round(self.examples),
+            "tokens": round(self.tokens),
+            "bytes": {format: round(size) for format, size in self.sizes.items()},
+            "max_length": self.max_length,
+            "overlong": self.overlong,
+        }
 
 
 @dataclass(frozen=True)
@@ -55,9 +102,21 @@ class _FileSample:
     notes: list[Note]
 
 
-def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder, examples: int) -> SourceEstimate:
+def estimate_source(
+    raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder, examples: int, checks: Checks
+) -> SourceEstimate:
+    for factor in _SAMPLE_FACTORS:
+        estimate = _estimate_source(raw, spec, text_encoder, examples, factor)
+        if estimate.tally.examples or estimate.is_whole or estimate.rejects_too_many(checks):
+            break
+    return estimate
+
+
+def _estimate_source(
+    raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder, examples: int, factor: int
+) -> SourceEstimate:
     try:
-        samples, scale = _sample(raw, spec)
+        samples, scale, is_whole = _sample(raw, spec, factor)
         kind = kind_of(raw.shape)
         encoder = UnitEncoder(text_encoder, kind, spec, raw.shape)
         units = [_encode(sample, encoder) for sample in samples]
@@ -72,7 +131,7 @@ def estimate_source(raw: RawSource, spec: SourceSpec, text_encoder: TextEncoder,
     ]
     findings = spec.unsettled(merge_findings([*raw.findings, *tally.findings]))
     lengths = np.concatenate([kind.sequence_lengths(unit.shard.ids.lengths, unit.shard.columns) for unit in units])
-    return SourceEstimate(raw, tally, lengths, scale, shown, findings)
+    return SourceEstimate(raw, tally, lengths, scale, shown, findings, is_whole or tally.read == spec.limit)
 
 
 def _encode(sample: _FileSample, encoder: UnitEncoder) -> EncodedUnit:
@@ -82,13 +141,13 @@ def _encode(sample: _FileSample, encoder: UnitEncoder) -> EncodedUnit:
         return encoder.encode(sample.items, 0, sample.notes)
 
 
-def _sample(raw: RawSource, spec: SourceSpec) -> tuple[list[_FileSample], float]:
-    """Returns the first rows, by file, and how many times as many the source seems to have."""
-    samples = []
-    wanted = min(_SAMPLE_ROWS, spec.limit or _SAMPLE_ROWS)
+def _sample(raw: RawSource, spec: SourceSpec, factor: int) -> tuple[list[_FileSample], float, bool]:
+    """Returns the first rows, by file; how many times as many the source seems to have; and whether they are all."""
+    samples, most_bytes = [], _SAMPLE_BYTES * factor
+    wanted = min(_SAMPLE_ROWS * factor, spec.limit or sys.maxsize)
     size = seen = 0
     for number, file in enumerate(raw.listing.files, 1):
-        units = list(islice(read_units(file, spec, raw.shape.column, _SAMPLE_BYTES), 2))
+        units = list(islice(read_units(file, spec, raw.shape.column, most_bytes), 2))
         with naming_file_in_errors(file):
             items = [item for unit in units for item in unit.rows()]
         row_numbers = [row for row, item in enumerate(items, 1) if item is not Blank]
@@ -98,11 +157,12 @@ def _sample(raw: RawSource, spec: SourceSpec) -> tuple[list[_FileSample], float]
         seen += len(row_numbers)
         may_go_on = len(units) == 2
         size += sum(unit.size for unit in units) if may_go_on else file.size
-        if seen and (may_go_on or size >= _SAMPLE_BYTES or number >= _SAMPLE_FILES):
+        if seen and (may_go_on or size >= most_bytes or number >= _SAMPLE_FILES * factor):
             break
     if not seen:
         raise UserError("found no rows at the start of its files.")
-    return samples, max(raw.size / max(size, 1), 1) * seen / min(seen, wanted)
+    is_whole = number == len(raw.listing.files) and not may_go_on and seen <= wanted
+    return samples, max(raw.size / max(size, 1), 1) * seen / min(seen, wanted), is_whole
 
 
 def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[str, SourceEstimate]) -> DatasetEstimate:
@@ -132,7 +192,7 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
     else:
         examples = sum(examples_by_source[key] * epochs[key] for key in sources)
     sizes = {format: OUTPUTS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
-    return DatasetEstimate(rules.max_length, overlong, examples, total, sizes)
+    return DatasetEstimate(rules.max_length, overlong, sum(rows.values()), examples, total, sizes)
 
 
 def _stored_over_longest(source: SourceEstimate) -> float:

@@ -40,7 +40,8 @@ def first_ids(space):
 def preview(space):
     (partition,) = space.selection().partitions.values()
     source = pin(partition, space.store, read=False)
-    return estimate_source(source.raw, source.spec, TextEncoder(FrozenTokenizer.load(space.store.root.tokenizer)), 1)
+    encoder = TextEncoder(FrozenTokenizer.load(space.store.root.tokenizer))
+    return estimate_source(source.raw, source.spec, encoder, 1, source.checks)
 
 
 SHARDS = {"data/train-00000-of-00001.jsonl": word("a"), "data/test-00000-of-00001.jsonl": word("b")}
