@@ -53,4 +53,4 @@ def length_chart(by_bit_length: dict[int, int]) -> str:
 
 
 def ratio_chart(by_tenths: Sequence[int]) -> str:
-    return histogram(by_tenths, [f"{percent}%" for percent in range(0, 101, 10)], "#2ea043")
+    return histogram(by_tenths, [f"{percent}%" * (percent % 20 == 0) for percent in range(0, 101, 10)], "#2ea043")

@@ -8,12 +8,14 @@ import jinja2
 
 from sft_assets.formats import FORMATS
 from sft_assets.formats.dataset import Dataset
+from sft_assets.published.build import build_name
 from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.ledger import summarize_drops
-from sft_assets.published.manifest import Manifest, rejected_by_reason
+from sft_assets.published.manifest import Manifest
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
+from sft_assets.views.figures import SEGMENT_MEANINGS, headline_figures, is_partly_trained, mix_columns
 from sft_assets.views.funnel import row_funnel, token_funnel
 from sft_assets.views.parts import balance_rows, shown_parts
 from sft_assets.views.text import COLOURS, printable
@@ -46,9 +48,11 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         manifest=manifest,
         train=train,
         colours=COLOURS,
-        rejected=rejected_by_reason(manifest.sources.values()).total(),
-        padding=_padding(manifest),
-        unpacked_padding=_unpacked_padding(manifest),
+        build=build_name(manifest),
+        figures=list(headline_figures(manifest)),
+        columns=list(mix_columns(manifest)),
+        is_partly_trained=is_partly_trained(manifest),
+        segment_meanings=SEGMENT_MEANINGS,
         balance=balance_rows(manifest),
         most_segments=_SEGMENTS,
         row_funnel=row_funnel(manifest),
@@ -65,22 +69,6 @@ def _comparisons(manifest: Manifest) -> list["Comparison"]:
     from sft_assets.views.side_by_side import comparisons_of
 
     return list(comparisons_of(manifest))
-
-
-def _padding(manifest: Manifest) -> float | None:
-    """Returns the share of padding in rows of one length. No trainer puts a pair's parts in one row."""
-    if not manifest.row_length or manifest.layout:
-        return None
-    train = manifest.splits["train"]
-    return 1 - train.tokens / (train.examples * manifest.row_length)
-
-
-def _unpacked_padding(manifest: Manifest) -> float | None:
-    """Returns the share of padding that a packed dataset would have with one sequence an example."""
-    if not (manifest.packed and manifest.row_length and manifest.histograms):
-        return None
-    sequences = sum(manifest.histograms.lengths.values())
-    return 1 - manifest.splits["train"].tokens / (sequences * manifest.row_length)
 
 
 def _samples(manifest: Manifest, folder: Path, index: ExampleIndex) -> list[dict[str, Any]]:

@@ -13,6 +13,10 @@ from sft_assets.published.matches import MatchSample
 
 Marked = list[tuple[str, bool]]  # a text in pieces, each with whether it is shared
 
+_SCORES = {
+    "contaminated": "The score is the share of the item's words that the row holds.",
+    "near_duplicate": "The score is the share of their runs of five words that both have.",
+}
 # For each reason: its title, what its matches are, and the recipe's key and subkey for its threshold.
 _KINDS = {
     "contaminated": ("Contaminated rows", "The benchmark's item", "decontaminate", "coverage"),
@@ -31,6 +35,7 @@ class Pair:
 class Comparison:
     title: str
     match_label: str
+    score_meaning: str
     threshold: str  # as the recipe would have it, or empty if the manifest doesn't say
     count: int  # of stored rows left out, so not of those that `transform` made of a row that stays
     pairs: list[Pair]  # from the lowest score, which is the nearest to the threshold
@@ -44,7 +49,7 @@ def comparisons_of(manifest: Manifest) -> Iterator[Comparison]:
         threshold = f"{subkey}: {setting[subkey]}" if isinstance(setting, dict) else ""
         if samples:
             pairs = [Pair(sample, *mark_shared(sample.text, sample.matched_text)) for sample in samples]
-            yield Comparison(title, label, threshold, counts[reason], pairs)
+            yield Comparison(title, label, _SCORES[reason], threshold, counts[reason], pairs)
 
 
 def mark_shared(text: str, other: str) -> tuple[Marked, Marked]:

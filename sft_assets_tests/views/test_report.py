@@ -1,15 +1,18 @@
 import re
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
 from msgspec.structs import replace
 
 from sft_assets.published.manifest import Account, TokenAccount, read_manifest
 from sft_assets.published.matches import MatchSample
+from sft_assets.views.figures import headline_figures, mix_columns
 from sft_assets.views.funnel import row_funnel, token_funnel
 from sft_assets.views.report import render_report
 from sft_assets.views.side_by_side import mark_shared
-from sft_assets_tests.support.chats import A, U, chat, numbered_chats
+from sft_assets_tests.support.chats import A, S, U, chat, numbered_chats
 
 ATTACK = "</pre><script>alert(1)</script><img src=x>"
 
@@ -31,7 +34,7 @@ class Page(HTMLParser):
 def test_the_report_is_self_contained_and_users_text_stays_text(space):
     space.allow_rejects()
     space.source("s", [chat(U(ATTACK), A(ATTACK)), chat({"role": "<script>", "content": ""}), *numbered_chats(8)])
-    page = Page((space.build(max_length=100).published / "report.html").read_text())
+    page = Page((space.build(max_length=100, outputs=["freqsft"]).published / "report.html").read_text())
     assert page.text.count(ATTACK) == 2
     assert "unknown_role" in page.text
     assert "svg" in page.tags
@@ -89,7 +92,11 @@ def test_the_report_accounts_for_every_token(space):
         ("Written", 0, 1290),
     ]
     assert steps[1].sources == [("s", 50), ("t", 30)]
-    by_source = Page(rendered(space, tokens=tokens)).text.partition("By source")[2].split()
+    by_source = (
+        Page(rendered(space, tokens=tokens, sources=dict.fromkeys("st", Account(1, 1, 0, {}))))
+        .text.partition("By source")[2]
+        .split()
+    )
     assert " ".join(by_source[1:9]) == "s1,000 50 500 20 0 200 0 1,230"
 
 
@@ -124,7 +131,7 @@ def test_matches_are_shown_as_text_from_the_lowest_score_up(space):
 
 def test_the_first_releases_manifest_still_renders():
     folder = Path(__file__).parents[1] / "fixtures/v1/dataset"
-    assert "From rows read to rows written" in render_report(read_manifest(folder), folder)
+    assert "Rows read" in render_report(read_manifest(folder), folder)
 
 
 def test_a_build_shows_its_rules_and_both_kinds_of_match(space):
@@ -145,3 +152,64 @@ def test_a_build_shows_its_rules_and_both_kinds_of_match(space):
     assert "The benchmark's item quiz:quiz.jsonl:1" in text
     assert "Kept s:s.jsonl:2" in text
     assert (report.count(f"<mark>{question[:-1]}</mark>"), report.count(f"{story}</mark>")) == (2, 2)
+
+
+def test_only_the_figures_that_apply_are_shown(space):
+    def shown(**settings):
+        manifest = read_manifest(space.build(**settings).published)
+        return [own.label for own in headline_figures(manifest)], [own.title for own in mix_columns(manifest)]
+
+    space.source("s", [{"text": f"Document {number}."} for number in range(20)])
+    assert shown(chunk=8) == (
+        ["training examples", "training tokens", "rows rejected"],
+        ["Tokens", "Rows read", "Written"],
+    )
+    assert "by length" not in rendered(space)
+    space.source("s", numbered_chats(20))
+    assert shown(chunk=None, pack=True, max_length=128, validation={"rows": 2}, epochs=2) == (
+        ["training packs", "training tokens", "of them trained", "packs held out", "rows rejected", "padding at 128"],
+        ["Tokens", "Trained", "Epochs", "Tokens held out", "Rows read", "Written"],
+    )
+
+
+# The lowest WCAG contrast of any text against what lies behind it, and whatever scrolls sideways.
+MEASURE = """() => {
+    const rgba = colour => {
+        const [r, g, b, alpha = 1] = colour.match(/[\\d.]+/g).map(Number), most = colour.startsWith("rgb") ? 255 : 1;
+        return [r / most, g / most, b / most, alpha];
+    };
+    const over = (top, under) => [0, 1, 2].map(i => top[i] * top[3] + under[i] * (1 - top[3]));
+    const ground = own => rgba(getComputedStyle(own).backgroundColor);
+    const behind = own => own ? over(ground(own), behind(own.parentElement)) : [1, 1, 1];
+    const linear = value => value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4;
+    const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    const hasText = own => [...own.childNodes].some(node => node.nodeType == 3 && node.data.trim());
+    const contrasts = [...document.body.querySelectorAll("*")].filter(hasText).map(own => {
+        const style = getComputedStyle(own), ink = rgba(own.closest("svg") ? style.fill : style.color);
+        const ratio = light(over(ink, behind(own))) / light(behind(own));
+        return Math.max(ratio, 1 / ratio);
+    });
+    const scrolling = [...document.querySelectorAll("html, section")].filter(own => own.scrollWidth > own.clientWidth);
+    return [Math.min(...contrasts), scrolling.length];
+}"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_in_a_browser_all_text_has_contrast_and_nothing_scrolls_sideways(space):
+    from playwright.sync_api import sync_playwright
+
+    space.allow_rejects()
+    space.source("s", [chat(S("Be brief."), U("Hi"), A("Hello", reasoning_content="Hm")), chat(U("Anyone?"))])
+    space.source("a_long_name_" * 8, numbered_chats(9), replace={"Answer": "Reply"})
+    space.build(validation={"rows": 2})
+    report = rendered(
+        space, matches=[MatchSample("near_duplicate", "s:a:1", "s:a:2", 0.97, "a b c d e", "a b c d e f")]
+    )
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_content(report)
+        for width, scheme in ((390, "dark"), (1280, "light")):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=scheme)
+            contrast, scrolling = page.evaluate(MEASURE)
+            assert (contrast >= 4.5, scrolling) == (True, 0), (width, contrast)
