@@ -37,7 +37,15 @@ def data_files(folder):
             return pq.read_table(path)
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
-    left_out = ("manifest.json", "report.html", "sft_assets.json", "rows.v1.npy")
+    left_out = (
+        "manifest.json",
+        "report.html",
+        "sft_assets.json",
+        "README.md",
+        "recipe.yaml",
+        "inputs.json",
+        "rows.v1.npy",
+    )
     files = (path for path in folder.rglob("*") if path.is_file() and path.name not in left_out)
     return {path.relative_to(folder).as_posix(): read(path) for path in files}
 

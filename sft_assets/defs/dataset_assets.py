@@ -116,10 +116,12 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         **_named(target, names, "published", {}),
     )
     def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.MaterializeResult[Manifest]:
-        store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
+        store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
         with reporting_to(context.log):
             written = [outputs[format] for format in target.formats]
-            manifest = publish(target, written, store, workers)
+            pinned = pins.of(target.partitions.values(), ask_hub=False)
+            benchmarks = pins.benchmarks(target.benchmarks, ask_hub=False)
+            manifest = publish(target, written, pinned, benchmarks, store, workers)
         shown = metadata.of_published(manifest, store.address_of(target.name), build_folder(manifest, store.root))
         version = dg.DataVersion(manifest.fingerprints["dataset"])
         return dg.MaterializeResult(value=manifest, metadata=shown, data_version=version)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from sft_assets.core.json_types import JsonType, to_features
 from sft_assets.core.rules import Rules
@@ -37,3 +38,9 @@ def write_card(folder: Path, columns: dict[str, JsonType]) -> None:
     """Gives `load_dataset` the columns' types. It would guess them from the first lines, and fail on a later key."""
     header = json.dumps({"dataset_info": {"features": to_features(columns)}}, indent=2, ensure_ascii=False)
     (folder / "README.md").write_text(f"---\n{header}\n---\n\nUntokenized rows, written by sft-assets.\n", "utf-8")
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """Returns what `write_card` told `load_dataset`."""
+    header = (folder / "README.md").read_text("utf-8").removeprefix("---\n").partition("\n---\n")[0]
+    return json.loads(header)

@@ -9,6 +9,7 @@ from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs
 from sft_assets.stages.mix import plan_fingerprint
+from sft_assets.stages.provenance import provenance_of
 from sft_assets.stages.publish import dataset_fingerprint
 from sft_assets.stages.read_back import mask_verdict
 from sft_assets.stages.token_keys import why_stale
@@ -75,6 +76,9 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
     curated_key = curated_fingerprint(inputs) if inputs else None
     plan_key = plan_fingerprint(target, sources, snapshot.tokenizer, curated_key)
     work = _work_after_curating(target, snapshot.tokenizer, curated_key, plan_key, stored)
+    if work is None and stored.manifest:
+        provenance = provenance_of(target, snapshot.tokenizer, snapshot.pinned, snapshot.benchmarks)
+        work = None if provenance.is_in(stored.manifest) else DatasetWork(["published"], "its resolved recipe changed")
     if curated_key is None or curated_key in stored.curated:
         return work
     if work is None or "mix" not in work.steps:

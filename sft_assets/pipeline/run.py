@@ -146,9 +146,9 @@ def _build_dataset(target: Target, tokens: Tokenized, store: Store, pins: Pins, 
     curated = _curate(target, tokens, store, pins, workers) if target.is_curated else None
     plan = mix(target, tokens, store, workers, curated)
     save_plan(plan, store)
-    outputs = []
+    pinned, outputs = pins.of(target.partitions.values()), []
     for format in target.formats:
-        output = write(target, plan, format, store, workers, pins.of(target.partitions.values()))
+        output = write(target, plan, format, store, workers, pinned)
         save_output(output, store)
         outputs.append(output)
-    publish(target, outputs, store, workers)
+    publish(target, outputs, pinned, pins.benchmarks(target.benchmarks), store, workers)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from sft_assets.core.errors import UserError
 from sft_assets.core.paths import stat_of_file
 from sft_assets.core.urls import fail_without_secrets
+from sft_assets.published.inputs import INPUTS
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.section import explain
 
@@ -79,15 +80,21 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     if not isinstance(data, dict):
         raise UserError(f"{path}: a recipe is a mapping with the keys `tokenizer`, `sources` and `datasets`.")
     try:
-        loaded = Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(path.absolute().parent)
+        loaded = Recipe.model_validate(data, context={"file": path.absolute()}).anchored_at(_start_of_paths(path))
     except ValidationError as error:
-        fail_without_secrets(explain(error, str(path)))
+        fail_without_secrets(explain(error, str(path), Recipe))
     except RuntimeError:  # from `expanduser`
         raise UserError(f"{path}: a path starts with `~`, but there is no such home folder. Write it out.") from None
     except (OSError, ValueError) as error:
         fail_without_secrets(f"{path}: a path can't be used: {error!s:.200}")
     _refuse_nul_in_paths(loaded, path)
     return loaded
+
+
+def _start_of_paths(path: Path) -> Path:
+    """Returns the recipe's folder, or the current one for a recipe in a published dataset, where nothing may go."""
+    is_published = all((path.parent / name).is_file() for name in (INPUTS, "manifest.json", "index/files.json"))
+    return Path.cwd() if is_published else path.absolute().parent
 
 
 def _refuse_nul_in_paths(recipe: Recipe, path: Path) -> None:

@@ -31,6 +31,7 @@ class Recipe(Section):
     datasets: Annotated[dict[Name, DatasetSpec], Field(min_length=1)]
 
     _file: Path | None = None
+    _as_written: dict[str, str] = {}  # each path that `anchored_at` changed
 
     def model_post_init(self, context: Any) -> None:
         self._file = context["file"] if context else None
@@ -77,14 +78,21 @@ class Recipe(Section):
     def benchmarks_for(self, dataset: DatasetSpec) -> dict[str, BenchmarkSpec]:
         return {name: self.benchmarks[name] for name in dataset.decontaminate.against} if dataset.decontaminate else {}
 
+    def as_written(self, path: str) -> str:
+        return self._as_written.get(path, path)
+
     def anchored_at(self, folder: Path) -> "Recipe":
         """Returns the same recipe with its relative paths starting at `folder`."""
+        as_written = dict(self._as_written)
 
-        def anchor(path: str) -> str:
-            path = path.removeprefix("file://")
-            return path if "://" in path else str(folder / Path(path).expanduser())
+        def anchor(written: str) -> str:
+            path = written.removeprefix("file://")
+            if "://" not in path:
+                path = str(folder / Path(path).expanduser())
+                as_written[path] = self.as_written(written)
+            return path
 
-        return self.model_copy(
+        anchored = self.model_copy(
             update={
                 "root": anchor(self.root),
                 "tokenizer": self.tokenizer.anchored(anchor),
@@ -93,3 +101,5 @@ class Recipe(Section):
                 "benchmarks": {name: benchmark.anchored(anchor) for name, benchmark in self.benchmarks.items()},
             }
         )
+        anchored._as_written = as_written
+        return anchored

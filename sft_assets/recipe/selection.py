@@ -11,6 +11,7 @@ from sft_assets.formats import messages, parquet
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.dataset import DatasetSpec
+from sft_assets.recipe.excerpt import Excerpt, excerpt_of
 from sft_assets.recipe.kind_settings import require_fitting_kinds
 from sft_assets.recipe.mix import Validation
 from sft_assets.recipe.model import Recipe
@@ -27,6 +28,7 @@ class Target:
     partitions: dict[str, Partition]  # in the order of its `sources`
     benchmarks: dict[str, BenchmarkSpec] = field(default_factory=dict)  # those that `decontaminate` names
     tokenizer_name: str | None = None  # it is taken out of `spec`, since a plan goes by the tokens and not by a name
+    excerpt: Excerpt = field(default_factory=Excerpt)  # of the recipe, to be published with it
 
     @property
     def is_curated(self) -> bool:
@@ -141,7 +143,8 @@ def select_all(recipe: Recipe) -> Selection:
     for name, spec in recipe.datasets.items():
         keys = match_keys(spec.sources, partitions, f"datasets.{name}.sources")
         own, unnamed = {key: partitions[key] for key in keys}, spec.model_copy(update={"tokenizer": None})
-        targets[name] = Target(name, unnamed, own, recipe.benchmarks_for(spec), spec.tokenizer)
+        excerpt = excerpt_of(recipe, name, own.values())
+        targets[name] = Target(name, unnamed, own, recipe.benchmarks_for(spec), spec.tokenizer, excerpt)
         targets[name].check()
     whole = Selection(recipe.tokenizer, partitions, targets)
     parts = {name: _part(whole, name, spec) for name, spec in recipe.all_tokenizers.items() if recipe.tokenizers}

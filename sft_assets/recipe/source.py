@@ -87,6 +87,8 @@ class TextOptions(Section):
     keep_newlines: bool = False
 
 
+# The keys that mean something even at their defaults: they settle a warning, or override a card or the recipe's checks.
+MEANT_WHEN_SET = {*_SETTLED_EITHER_WAY, *FileOptions.model_fields, "checks"}
 # The keys that act on chat alone.
 CHAT_KEYS = [key for key in ChatOptions.model_fields if key not in ("column", "dialect", "special_tokens_in_text")]
 

@@ -12,6 +12,7 @@ import msgspec
 
 from sft_assets.formats import FORMATS
 from sft_assets.published.build import NAME_DIGITS, build_name
+from sft_assets.published.inputs import CARD, RECIPE
 from sft_assets.published.manifest import Manifest
 from sft_assets.store.atomic import load_record, new_folder, save_record
 from sft_assets.store.fingerprint import checksum
@@ -72,13 +73,18 @@ def keep_released_build(manifest: Manifest, root: Root) -> None:
             note_as_newest(manifest, root)
 
 
-def set_aside_additions(manifest: Manifest, root: Root) -> None:
+def set_aside_additions(manifest: Manifest, before: Manifest | None, root: Root) -> None:
     """Moves what others put in a dataset's folder, such as notes or checkpoints, to where no build or `clean` takes it.
 
-    What lies inside a format's folder is a trainer's cache of the old data, and goes with that.
+    So it does with a card or a recipe that someone wrote or edited there. What lies inside a format's folder is a
+    trainer's cache of the old data, and goes with that.
     """
     folder = root.published(manifest.dataset)
     ours = {"manifest.json", *FORMATS, *(name.partition("/")[0] for name in manifest.files)}
+    for name in (CARD, RECIPE):
+        ours_are = {own.files[name].xxh128 for own in (manifest, before) if own and name in own.files}
+        if (folder / name).is_file() and checksum(folder / name) not in ours_are:
+            ours.remove(name)
     added = sorted(own for own in folder.glob("*") if own.name not in ours and not own.name.startswith(_OF_THE_SYSTEM))
     aside = root.builds(manifest.dataset) / f"set-aside-{uuid.uuid4().hex[:8]}"
     for path in added:

@@ -13,6 +13,7 @@ from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns, warnings_of_sources
 from sft_assets.published.build import NAME_DIGITS
+from sft_assets.published.inputs import CARD, INPUTS, RECIPE
 from sft_assets.published.manifest import PARTS_VERSION, SEQUENCES_VERSION, FileEntry, Manifest, TokenizerEntry
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import section_of, with_keys_of
@@ -28,14 +29,19 @@ from sft_assets.stages.builds import (
     sound_manifest,
 )
 from sft_assets.stages.claims import claim
+from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.destination import require_publishable
+from sft_assets.stages.pin import Pinned
+from sft_assets.stages.provenance import Provenance, provenance_of
 from sft_assets.stages.read_back import output_verdicts
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.atomic import discard, leftovers_of, new_folder, save_record
-from sft_assets.store.fingerprint import Seal, checksums, fingerprint, seal_folder
+from sft_assets.store.fingerprint import Seal, checksum_of_bytes, checksums, fingerprint, seal_folder
+from sft_assets.store.records import encode_record
 from sft_assets.store.rot import seals_under
 from sft_assets.store.store import Store
-from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, load_info, require_sound
+from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, TokenizerInfo, load_info, require_sound
+from sft_assets.views.card import render_card
 from sft_assets.views.report import render_report
 from sft_assets.workers.workers import Workers
 
@@ -43,9 +49,17 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 _REPORT = "report.html"
+_SMALL_FILES = (_REPORT, CARD, RECIPE, INPUTS)  # like the tokenizer's, they have no seal, and so are read
 
 
-def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers: Workers) -> Manifest:
+def publish(
+    target: Target,
+    outputs: list[WrittenOutput],
+    pinned: Pinned,
+    benchmarks: PinnedBenchmarks,
+    store: Store,
+    workers: Workers,
+) -> Manifest:
     """Publishes the outputs of one plan. It judges them again, since Dagster's checks block only within one run."""
     plan, root = outputs[0].plan, store.root
     with store.writing():
@@ -57,15 +71,20 @@ def publish(target: Target, outputs: list[WrittenOutput], store: Store, workers:
         manifest = stored_manifest(target.name, store)
         key = dataset_fingerprint(target, [output.fingerprint for output in outputs])
         seals = [plan.record.files, *(output.record.files for output in outputs)]
-        if not (manifest and manifest.fingerprints["dataset"] == key and is_intact(manifest, seals, store)):
+        require_sound(root.tokenizer, store.seen.get(root.tokenizer))
+        tokenizer = FrozenTokenizer.load(root.tokenizer).info
+        provenance = provenance_of(target, tokenizer, pinned, benchmarks)
+        is_same = manifest and manifest.fingerprints["dataset"] == key and provenance.is_in(manifest)
+        if not (manifest and is_same and is_intact(manifest, seals, store)):
             require_publishable(target.name, store)
             log.info("%s: publishing", target.name)
             if manifest and manifest.dataset == target.name:
                 keep_released_build(manifest, root)
-            manifest = _store_build(target, outputs, key, store)
+            before, described = manifest, _describe(target, outputs, key, tokenizer)
+            manifest = _store_build(described, outputs, provenance, tokenizer, store)
             for leftover in leftovers_of(root.published(target.name)):
                 discard(leftover, root.scratch)
-            set_aside_additions(manifest, root)
+            set_aside_additions(manifest, before, root)
             link_build(manifest, build_folder(manifest, root), root.published(target.name), root)
             note_as_newest(manifest, root)
         claim(store, [target.name], target.partitions)
@@ -96,12 +115,13 @@ def is_intact(manifest: Manifest, seals: Iterable[dict[str, Seal]], store: Store
     folder, build = store.root.published(manifest.dataset), build_folder(manifest, store.root)
     if manifest_in(build) != manifest or not is_newest(manifest, store.root):
         return False
-    if load_info(folder / "tokenizer") != load_info(store.root.tokenizer):
+    frozen = load_info(store.root.tokenizer)
+    if frozen is None or load_info(folder / "tokenizer") != _as_published(frozen):
         return False
     linked = {(name, seal.xxh128): seal for own in seals for name, seal in own.items()}
     for name, entry in manifest.files.items():
         paths = (folder / name, build / name)
-        if name == _REPORT or name.startswith("tokenizer/"):  # these have no seal, but are small enough to read
+        if name in _SMALL_FILES or name.startswith("tokenizer/"):
             holds = all(map(Path.is_file, paths)) and set(checksums(paths)) == {entry.xxh128}
         else:
             seal = linked.get((name, entry.xxh128))
@@ -111,40 +131,52 @@ def is_intact(manifest: Manifest, seals: Iterable[dict[str, Seal]], store: Store
     return True
 
 
-def _store_build(target: Target, outputs: list[WrittenOutput], key: str, store: Store) -> Manifest:
+def _as_published(tokenizer: TokenizerInfo) -> TokenizerInfo:
+    """Returns the record without how the recipe asked for it, so that naming its commit gives the same bytes."""
+    return replace(tokenizer, inputs_fingerprint="")
+
+
+def _store_build(
+    described: Manifest, outputs: list[WrittenOutput], provenance: Provenance, tokenizer: TokenizerInfo, store: Store
+) -> Manifest:
     """Puts a build in the folder that its bytes name. One that is there is left alone, for those who read it."""
-    plan, tokenizer = outputs[0].plan, store.root.tokenizer
-    require_sound(tokenizer, store.seen.get(tokenizer))
+    plan = outputs[0].plan
     plan_files = {name: seal for name, seal in plan.record.files.items() if not name.endswith(".places.npy")}
     stored = {plan.folder: plan_files, **{output.folder: output.record.files for output in outputs}}
-    seals = {f"tokenizer/{name}": seal for name, seal in seal_folder(tokenizer).items()}
+    written = {**provenance.files, f"tokenizer/{RECORD}": encode_record(_as_published(tokenizer))}
+    entries = {f"tokenizer/{name}": _entry(seal) for name, seal in seal_folder(store.root.tokenizer).items()}
+    entries |= {name: FileEntry(len(content), checksum_of_bytes(content)) for name, content in written.items()}
     for source, files in stored.items():
         store.rot.require_sound(seals_under(source, files))
-        seals |= files
-    manifest = _named(_describe(target, outputs, key, FrozenTokenizer.load(tokenizer).info), seals)
+        entries |= {name: _entry(seal) for name, seal in files.items()}
+    manifest = _named(described, entries)
 
     folder = build_folder(manifest, store.root)
     if (kept := sound_manifest(folder)) and kept.fingerprints == manifest.fingerprints:
         return kept
     with new_folder(folder, store.root.scratch, synced=True) as unfinished:
-        shutil.copytree(tokenizer, unfinished / "tokenizer")
+        shutil.copytree(store.root.tokenizer, unfinished / "tokenizer")
+        for name, content in written.items():
+            (unfinished / name).write_bytes(content)
         for source, files in stored.items():
             for name in files:
                 link(source / name, unfinished / name)
         (unfinished / _REPORT).write_text(render_report(manifest, unfinished), "utf-8")
-        manifest = replace(manifest, files=_entries({**seals, _REPORT: Seal.of(unfinished / _REPORT)}))
+        (unfinished / CARD).write_text(render_card(manifest, provenance.inputs, unfinished), "utf-8")
+        entries |= {name: _entry(Seal.of(unfinished / name)) for name in (_REPORT, CARD)}
+        manifest = replace(manifest, files=dict(sorted(entries.items())))
         save_record(unfinished / "manifest.json", manifest)
     return manifest
 
 
-def _named(manifest: Manifest, seals: dict[str, Seal]) -> Manifest:
+def _named(manifest: Manifest, entries: dict[str, FileEntry]) -> Manifest:
     """Returns the manifest with the name of its build, which is a hash of the rest of it and of these files."""
-    name = fingerprint(manifest, _entries(seals))[:NAME_DIGITS]
+    name = fingerprint(manifest, sorted(entries.items()))[:NAME_DIGITS]
     return replace(manifest, fingerprints={**manifest.fingerprints, "build": name})
 
 
-def _entries(seals: dict[str, Seal]) -> dict[str, FileEntry]:
-    return {name: FileEntry(seal.size, seal.xxh128) for name, seal in sorted(seals.items())}
+def _entry(seal: Seal) -> FileEntry:
+    return FileEntry(seal.size, seal.xxh128)
 
 
 def _describe(target: Target, outputs: list[WrittenOutput], key: str, tokenizer: TokenizerInfo) -> Manifest:

@@ -29,6 +29,10 @@ def checksum(path: Path) -> str:
             raise OSError(error.errno, error.strerror, str(path)) from None
 
 
+def checksum_of_bytes(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
+
+
 def checksums(paths: Sequence[Path]) -> list[str]:
     """Returns each file's checksum. Links to one file are read once."""
     inodes = [(stat.st_dev, stat.st_ino) for stat in map(os.stat, paths)]

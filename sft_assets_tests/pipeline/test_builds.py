@@ -117,7 +117,8 @@ def test_a_copied_root_is_hashed_once_and_after_that_nothing_large_is_read(space
     assert {".arrow", ".bin", ".npy"} <= {path.suffix for path in hashed}
     hashed.clear()
     space.build()
-    assert {path.name for path in hashed if path.parent.name != "tokenizer"} == {"report.html"}
+    small = {"report.html", "README.md", "recipe.yaml", "inputs.json"}
+    assert {path.name for path in hashed if path.parent.name != "tokenizer"} == small
 
 
 @pytest.fixture(params=["the same mount", "another mount"])

@@ -129,7 +129,9 @@ def test_a_tokenizer_that_the_other_swaps_in_between_two_steps_is_not_used(space
     output = load_output(target, load_plan(target, tokens, store, Pins(store)), "megatron")
     build(other_recipe(space, tokenizer=space.recipe["tokenizer"] | {"add_special_tokens": ["<new>"]}))
     with pytest.raises(UserError, match="replaced by another build"):
-        publish(target, [output], store, workers)
+        publish(
+            target, [output], Pins(store).of(target.partitions.values()), Pins(store).benchmarks({}), store, workers
+        )
     with pytest.raises(UserError, match="replaced by another build"):
         tokenize(Pins(store).of(selection.partitions.values()), tokens.tokenizer, store, workers)
     assert contents(space.published) == before

@@ -8,10 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants, file_download
 
+from sft_assets import build
 from sft_assets.core.errors import UserError
 from sft_assets.sources.hub_client import download, open_hub_file
 from sft_assets_tests.support.hub import TOKEN, StandInHub
-from sft_assets_tests.support.workspace import lines, parquet, run_cli
+from sft_assets_tests.support.workspace import contents, lines, parquet, run_cli
 
 CARD = """---
 configs:
@@ -80,6 +81,16 @@ def first_ids(space, **source):
 def test_files_are_resolved_as_datasets_resolves_them(hub, text_space, files, source, expected):
     hub.push("org/data", files)
     assert first_ids(text_space, **source) == expected
+
+
+def test_the_card_and_the_resolved_recipe_pin_the_commit(hub, text_space, monkeypatch):
+    commit = hub.push("org/data", {"train.jsonl": words("a")})
+    first_ids(text_space, revision="main")
+    assert f"| `org/data` on the Hub | commit `{commit}` |" in (text_space.published / "README.md").read_text("utf-8")
+    hub.push("org/data", {"train.jsonl": words("b")})
+    monkeypatch.chdir(text_space.folder)
+    build(text_space.published / "recipe.yaml")
+    assert contents(text_space.folder / "rebuilt/datasets/d") == contents(text_space.published)
 
 
 def test_a_new_commit_costs_only_its_changed_file_and_a_revision_pins(hub, text_space):
