@@ -10,7 +10,7 @@ from sft_assets.defs import captions, metadata
 from sft_assets.defs.names import Names
 from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
-from sft_assets.defs.runs import SINGLE_RUN, TICK
+from sft_assets.defs.runs import SINGLE_RUN, TURN
 from sft_assets.defs.shown import statuses_of_sources
 from sft_assets.defs.source_checks import CHECKS, all_verdicts, check_events, events_of_failed_step, problems_of
 from sft_assets.pipeline.detected_kinds import require_detected_kinds
@@ -57,6 +57,7 @@ def _raw_asset(
                 context.add_asset_metadata({"error": error}, partition_key=key)
                 context.log.error(error)
             if not pinned.sources:
+                _observe_failures(context, pinned.failures, selection, names)
                 raise UserError("\n".join(pinned.failures.values()))
             _check_kinds(context, selection, pinned, names)
         for warning in selection.warnings:
@@ -64,6 +65,16 @@ def _raw_asset(
         return pinned
 
     return raw
+
+
+def _observe_failures(
+    context: dg.AssetExecutionContext, errors: dict[str, str], selection: Selection, names: Names
+) -> None:
+    """Says why on each partition that turns red when `raw` fails, since `tokens` then doesn't run."""
+    for key, error in errors.items():
+        tokens = [names.tokens(part.tokenizer_name) for part in selection.by_tokenizer() if key in part.partitions]
+        for asset_key in (names.raw, *tokens):
+            context.log_event(dg.AssetObservation(asset_key, partition=key, metadata=metadata.of_failure(error)))
 
 
 def _check_kinds(context: dg.AssetExecutionContext, selection: Selection, pinned: Pinned, names: Names) -> None:
@@ -76,7 +87,7 @@ def _check_kinds(context: dg.AssetExecutionContext, selection: Selection, pinned
     try:
         require_detected_kinds(selection.narrowed([], datasets), pinned)
     except UserError as error:
-        if TICK not in context.run.tags:
+        if TURN not in context.run.tags:
             raise
         context.log.error(str(error))
 
