@@ -1,6 +1,5 @@
 """The time and memory of `trace`, `search` and `diff`, each as a whole process."""
 
-import resource
 import shutil
 import sys
 from pathlib import Path
@@ -110,18 +109,12 @@ def _text_bytes(folder: Path) -> int:
 
 
 def _time(bench: Bench, title: str, words: list[object], text_bytes: int = 0) -> None:
-    before = _cpu_seconds()
     runs = [measure([sys.executable, "-m", "sft_assets", *words]) for _ in range(bench.runs)]
-    seconds, cpu = median(run.seconds for run in runs), (_cpu_seconds() - before) / bench.runs
+    seconds, cpu = median(run.seconds for run in runs), median(run.cpu_seconds for run in runs)
     megabytes = text_bytes / 1e6
     rate = f" {megabytes:,.0f} MB: {megabytes / seconds:.0f} MB/s, {megabytes / cpu:.0f} a CPU second."
     peak = max(run.peak_bytes for run in runs) / 1e9
     bench.conclude(f"{title}: {seconds:.1f} s, {cpu:.1f} CPU s, {peak:.2f} GB at the peak.{rate if text_bytes else ''}")
-
-
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 QUESTION_CASES = (questions, search)

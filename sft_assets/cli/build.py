@@ -8,12 +8,13 @@ from sft_assets.cli.dry_run import show_pending
 from sft_assets.core.errors import UserError
 from sft_assets.pipeline.clean import clean
 from sft_assets.pipeline.location import store_for
-from sft_assets.published.manifest import read_manifest
+from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.selection import Selection, select_all
 from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.shards.stored import stored_index
-from sft_assets.stages.builds import build_folder
+from sft_assets.stages.builds import build_folder, manifest_in
+from sft_assets.stages.changes import changes_of
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.loading import ask_ahead
@@ -45,15 +46,19 @@ def run_build(
             ask_ahead(part.tokenizer)  # while Dagster starts
     from sft_assets.defs.launch import materialize
 
+    before = {name: manifest_in(store.root.published(name)) for name in selection.targets}
     try:
         with Workers.of(recipe.executor, recipe.workers, console.progress) as workers:
             outcome = materialize(recipe, everything, selection, workers, repair)
     except KeyboardInterrupt:
         say("Stopped. Nothing published was harmed, and the next build resumes.", console=console.err)
         raise
+    document: Document = {"datasets": {}}
     for name in outcome.published:
-        show_dataset(name, store)
-    document = {"datasets": {name: _describe_dataset(name, store) for name in outcome.published}}
+        manifest = read_manifest(store.root.published(name))
+        changes = None if manifest == before[name] else changes_of(manifest, store.root)
+        show_dataset(name, store, changes)
+        document["datasets"][name] = _describe_dataset(manifest, store) | {"changes": changes}
     if outcome.problems:
         raise Failed("\n".join(outcome.problems), document)
     if not selection.targets:
@@ -78,9 +83,9 @@ def run_clean(path: Path, dry_run: bool) -> Document:
     return {"files": files, "bytes": size, "runs": runs}
 
 
-def _describe_dataset(name: str, store: Store) -> Document:
-    manifest = read_manifest(store.root.published(name))
-    return {"folder": build_folder(manifest, store.root), "address": store.address_of(name), "manifest": manifest}
+def _describe_dataset(manifest: Manifest, store: Store) -> Document:
+    address = store.address_of(manifest.dataset)
+    return {"folder": build_folder(manifest, store.root), "address": address, "manifest": manifest}
 
 
 def _show_sources(selection: Selection, store: Store) -> Document:

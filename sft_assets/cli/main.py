@@ -151,6 +151,18 @@ def search(
     return run_search(dataset, text, regex, trained, limit, as_json)
 
 
+@app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(help="A dataset's folder. Alone, it is compared with the build before it.")],
+    new: Annotated[Path | None, typer.Argument(help="The folder of a later build.", show_default=False)] = None,
+    as_json: Json = False,
+) -> Document:
+    """Show which rows changed between two builds, and the files or keys that caused it."""
+    from sft_assets.cli.diff import run_diff
+
+    return run_diff(old, new)
+
+
 @app.command(add_help_option=False)
 def compat() -> None:
     """The replaced scripts, with their own flags."""

@@ -19,6 +19,7 @@ from sft_assets.mixing.plan import Plan
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Target
 from sft_assets.stages.builds import build_folder
+from sft_assets.stages.changes import changes_of
 from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.mix import mix
 from sft_assets.stages.publish import publish
@@ -122,7 +123,8 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
             pinned = pins.of(target.partitions.values(), ask_hub=False)
             benchmarks = pins.benchmarks(target.benchmarks, ask_hub=False)
             manifest = publish(target, written, pinned, benchmarks, store, workers)
-        shown = metadata.of_published(manifest, store.address_of(target.name), build_folder(manifest, store.root))
+        folder, changes = build_folder(manifest, store.root), changes_of(manifest, store.root)
+        shown = metadata.of_published(manifest, store.address_of(target.name), folder, changes)
         version = dg.DataVersion(manifest.fingerprints["dataset"])
         return dg.MaterializeResult(value=manifest, metadata=shown, data_version=version)
 

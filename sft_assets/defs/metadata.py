@@ -184,7 +184,7 @@ def of_output(output: WrittenOutput, target: Target) -> Metadata:
     }
 
 
-def of_published(manifest: Manifest, address: str, build: Path) -> Metadata:
+def of_published(manifest: Manifest, address: str, build: Path, changes: str | None) -> Metadata:
     return {
         "dagster/row_count": manifest.splits["train"].examples,
         "dagster/uri": address,
@@ -192,6 +192,7 @@ def of_published(manifest: Manifest, address: str, build: Path) -> Metadata:
         "report": dg.MetadataValue.path(f"{address}/report.html"),
         "tokens": manifest.splits["train"].tokens,
         "formats": ", ".join(manifest.formats),
+        **({"changes": _paragraphs([printable(changes)])} if changes else {}),
         **({"warnings": _paragraphs(manifest.warnings)} if manifest.warnings else {}),
     }
 

@@ -28,6 +28,7 @@ from sft_assets.stages.builds import (
     set_aside_additions,
     sound_manifest,
 )
+from sft_assets.stages.changes import note_changes
 from sft_assets.stages.claims import claim
 from sft_assets.stages.curate_keys import PinnedBenchmarks
 from sft_assets.stages.destination import require_publishable
@@ -87,6 +88,7 @@ def publish(
             set_aside_additions(manifest, before, root)
             link_build(manifest, build_folder(manifest, root), root.published(target.name), root)
             note_as_newest(manifest, root)
+        note_changes(manifest, root)
         claim(store, [target.name], target.partitions)
         if store.mirror:
             store.mirror.publish(target.name, root.tokenizer)

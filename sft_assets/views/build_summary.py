@@ -11,12 +11,13 @@ from sft_assets.store.store import Store
 from sft_assets.views import console
 from sft_assets.views.console import say
 from sft_assets.views.parts import balance_line
+from sft_assets.views.text import one_line
 
 _MOST_REASONS = 5
 _MOST_LINES = 12  # of each sort. The report and the manifest have them all.
 
 
-def show_dataset(dataset: str, store: Store) -> None:
+def show_dataset(dataset: str, store: Store, changes: str | None = None) -> None:
     folder = store.root.published(dataset)
     manifest = read_manifest(folder)
     say(f"\n{manifest.dataset}", "bold")
@@ -45,6 +46,8 @@ def show_dataset(dataset: str, store: Store) -> None:
         say(f"rejected: {summary.count:,} {summary.reason}, such as {origin}: {drop.detail}", "yellow")
     for warning in _few(manifest.warnings, "warnings"):
         console.show_warning(warning)
+    if changes:
+        say(one_line(changes))
     _show_paths(manifest, store)
 
 
