@@ -1,6 +1,5 @@
 """`diff` counts each row once, by its id, and names what caused the change."""
 
-import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -21,10 +20,11 @@ from sft_assets.published.row_table import ROW, ROW_TABLE
 from sft_assets.questions import matching
 from sft_assets.questions.matching import Table, pair_rows
 from sft_assets.stages.changes import changes_of
+from sft_assets_tests.support.answers import answer
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.documents import documents
 from sft_assets_tests.support.tokenizers import CHATML
-from sft_assets_tests.support.workspace import build_command, parquet, run_cli
+from sft_assets_tests.support.workspace import build_command, parquet
 
 RELEASE = Path(__file__).parents[1] / "fixtures/release_0_1"
 # id, content, file, fate
@@ -118,7 +118,7 @@ def test_a_new_template_a_new_split_and_a_new_packing(space):
 
     space.recipe["tokenizer"]["chat_template"] = str(space.write("new.jinja", "Mind you. " + CHATML))
     space.build(validation=0, outputs=["parquet"])
-    found = json.loads(run_cli("diff", first, space.published, "--json").stdout)
+    found = answer("diff", first, space.published)
     assert found["counts"] == {"same": 0, "added": 0, "removed": 0, "retokenized": 30, "moved": 0}
     assert "the chat template changed" in found["causes"]
     assert found["samples"][0]["detail"][2].startswith("new: Mind you.")

@@ -13,9 +13,10 @@ from sft_assets.core.errors import Damaged, UserError
 from sft_assets.formats import FORMATS
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.tokenizer.token_bytes import token_bytes
+from sft_assets_tests.support.answers import answer
 from sft_assets_tests.support.chats import A, U, call, chat, numbered_chats, tool
 from sft_assets_tests.support.tokenizers import frozen
-from sft_assets_tests.support.workspace import Workspace, run_cli
+from sft_assets_tests.support.workspace import Workspace
 
 RELEASE = Path(__file__).parents[1] / "fixtures/release_0_1/root/datasets"
 ODD = [
@@ -87,7 +88,7 @@ def test_the_command_shows_a_hit_in_context_as_text(packed, capsys):
 
 
 def test_json_has_every_match_unless_a_limit_is_given(packed):
-    found = json.loads(run_cli("search", packed, "It is", "--json").stdout)
+    found = answer("search", packed, "It is")
     assert (len(found["matches"]), found["total"]) == (40, 40)
     assert list(found["matches"][0]) == ["split", "index", "source", "file", "row"]
     assert matches(packed, "It is", limit=3) == by_decoding(packed, "It is")[:3]

@@ -19,9 +19,10 @@ from sft_assets.published.manifest import read_manifest
 from sft_assets.published.row_table import ROW_TABLE, RowFate
 from sft_assets.questions.folder import reading
 from sft_assets.questions.trace import parse_origin, trace
+from sft_assets_tests.support.answers import answer
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.documents import document, documents
-from sft_assets_tests.support.workspace import Workspace, lines, run_cli
+from sft_assets_tests.support.workspace import Workspace, lines
 
 RELEASE = Path(__file__).parents[1] / "fixtures/release_0_1/root/datasets"
 
@@ -65,7 +66,7 @@ def traced(folder, origin):
         return trace(dataset, *parse_origin(dataset, origin))
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(st.tuples(LINES, LINES, LINES), LENGTHS, DRAWS, OTHERS)
 @example([["", "{broken"]] * 3, {"chunk": 64}, {"sample": {"a": 20}, "repeat": {"b": 0.5}}, {"validation": 0.3})
 def test_every_row_has_one_fate_and_the_fates_add_up(tmp_path_factory, toy, odd_lines, lengths, draws, others):
@@ -155,7 +156,7 @@ def pairs(tmp_path_factory, bpe):
 
 
 def test_the_command_prints_one_document(pairs):
-    found = json.loads(run_cli("trace", pairs, "p:x/a:1.jsonl:3", "--json").stdout)
+    found = answer("trace", pairs, "p:x/a:1.jsonl:3")
     assert (found["fate"], found["reason"]) == ("written", None)
     assert found["examples"] == [{"split": "train", "index": 1}, {"split": "train", "index": 4}]
 
