@@ -63,6 +63,6 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             assert anchor in [
-                heading.lower().replace(" ", "-")
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
                 for heading in re.findall(r"^#+ (.*)", path.read_text().replace("`", ""), re.MULTILINE)
             ]
