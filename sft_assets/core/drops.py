@@ -90,7 +90,11 @@ class Drop(msgspec.Struct, frozen=True):
             raise LookupError(f"`{self.reason}` is not among the REASONS of {__name__}. Declare it there.")
 
 
+_STORED_DROP = pa.struct([("row", pa.int64()), ("reason", pa.string()), ("detail", pa.large_string())])
+_NO_DROPS = pa.nulls(0, _STORED_DROP)
+
+
 def drops_to_arrow(drops: Iterable[Drop]) -> pa.StructArray:
     """Returns one shard's drops in the form that it stores them in."""
-    fields = pa.struct([("row", pa.int64()), ("reason", pa.string()), ("detail", pa.large_string())])
-    return pa.array([(drop.row, drop.reason, drop.detail) for drop in drops], fields)
+    rows = [(drop.row, drop.reason, drop.detail) for drop in drops]
+    return pa.array(rows, _STORED_DROP) if rows else _NO_DROPS

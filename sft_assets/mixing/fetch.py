@@ -72,10 +72,13 @@ def _views(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.ndarr
     separators = len(prefix) + len(suffix)
     views = [prefix[:0]]  # so that there is always something to concatenate
     for (shard, entry, start), length in zip(places.tolist(), lengths.tolist(), strict=True):
-        ids = catalog.shard(shard).ids[entry]
+        stored = catalog.shard(shard).ids
         if not catalog.entries[shard].takes_separators:
-            views.append(ids[start : start + length])
-        elif length == len(ids) + separators:
+            first = stored.offsets.item(entry) + start
+            views.append(stored.values[first : first + length])
+            continue
+        ids = stored[entry]
+        if length == len(ids) + separators:
             views += (prefix, ids, suffix)
         else:
             views += _slice_across((prefix, ids, suffix), start, length)

@@ -4,19 +4,24 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import chain, islice
+from typing import Any, Protocol, TypeVar
 
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Note
 from sft_assets.core.urls import fail_without_secrets, hide_secrets
 from sft_assets.sources.files import DataFile
 
+T = TypeVar("T")
+
+CONTAINERS = frozenset({dict, list})
 UNIT_BYTES = 16 << 20
 ROW_OVERHEAD = 100  # what a parsed row adds to a unit, besides its text
 MAX_ROW_BYTES = 32 << 20
 MAX_NESTING = 100
 MAX_JUNK_ROWS = 100_000  # in one unit. Each would be held, and listed in the ledger.
 MAX_BLANK_LINES = 2_000_000  # in one unit, which can't hold as many rows
+_BATCH_ITEMS = 256
 _IO_FAILURES = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 
 
@@ -61,26 +66,36 @@ class ParsedRows:
         return iter(self.items)
 
 
+def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH_ITEMS)):
+        yield batch
+
+
 def limit_junk(file: DataFile, items: Iterable[Any]) -> Iterator[Any]:
     """Yields a unit's items. Raises if very many can't be read or hold nothing, as in a file that is not data."""
+    return chain.from_iterable(_batches_within_limits(file, items))
+
+
+def _batches_within_limits(file: DataFile, items: Iterable[Any]) -> Iterator[list[Any]]:
     junk = blank = 0
-    for item in items:
-        if item is Blank:
-            blank += 1
-            if blank > MAX_BLANK_LINES:
-                raise UserError(
-                    f"{file} has over {MAX_BLANK_LINES:,} blank lines within {UNIT_BYTES >> 20} MiB, which is the "
-                    "limit. Remove them."
-                )
-        elif type(item) not in (dict, list) or not item:
-            junk += 1
-            if junk > MAX_JUNK_ROWS:
-                example = item.detail if isinstance(item, RowRejected) else f"{item!r:.60}"
-                raise UserError(
-                    f"{file} has over {MAX_JUNK_ROWS:,} rows of junk within {UNIT_BYTES >> 20} MiB, which is the "
-                    f"limit. One of them: {example.rstrip('.')}. Remove them, or check the source's `format`."
-                )
-        yield item
+    for batch in in_batches(items):
+        odd = [item for item in batch if type(item) not in CONTAINERS or not item]
+        unusable = [item for item in odd if item is not Blank]
+        junk += len(unusable)
+        blank += len(odd) - len(unusable)
+        if blank > MAX_BLANK_LINES:
+            raise UserError(
+                f"{file} has over {MAX_BLANK_LINES:,} blank lines within {UNIT_BYTES >> 20} MiB, which is the "
+                "limit. Remove them."
+            )
+        if junk > MAX_JUNK_ROWS:
+            example = unusable[-1].detail if isinstance(unusable[-1], RowRejected) else f"{unusable[-1]!r:.60}"
+            raise UserError(
+                f"{file} has over {MAX_JUNK_ROWS:,} rows of junk within {UNIT_BYTES >> 20} MiB, which is the "
+                f"limit. One of them: {example.rstrip('.')}. Remove them, or check the source's `format`."
+            )
+        yield batch
 
 
 def too_large() -> RowRejected:

@@ -1,6 +1,7 @@
 """A tokenizer with its added tokens and its template, fixed for the life of a build."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -60,12 +61,11 @@ def unsound_file(folder: Path) -> Path | None:
     info = load_record(folder / RECORD, TokenizerInfo)
     if info is None:
         return folder / RECORD
-    definition = _text_of(folder / "tokenizer.json") or ""
-    if fingerprint(definition) != info.vocabulary_fingerprint:
+    if _vocabulary_fingerprint(_bytes_of(folder / "tokenizer.json")) != info.vocabulary_fingerprint:
         return folder / "tokenizer.json"
-    files = FrozenTokenizer(info, definition)._files()
+    files = FrozenTokenizer(info, "")._files()
     del files["tokenizer.json"]
-    return next((folder / name for name, text in files.items() if _text_of(folder / name) != text), None)
+    return next((folder / name for name, text in files.items() if _bytes_of(folder / name) != text.encode()), None)
 
 
 def load_untouched(folder: Path) -> FrozenTokenizer | None:
@@ -81,10 +81,18 @@ def is_sound(folder: Path) -> bool:
     return unsound_file(folder) is None
 
 
-def _text_of(path: Path) -> str | None:
+@lru_cache(maxsize=1)  # a build reads the file at each step that leans on it
+def _vocabulary_fingerprint(definition: bytes | None) -> str | None:
     try:
-        return path.read_bytes().decode()
-    except (UnicodeDecodeError, FileNotFoundError):
+        return fingerprint(definition.decode()) if definition else None
+    except UnicodeDecodeError:
+        return None
+
+
+def _bytes_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
         return None
 
 

@@ -21,9 +21,9 @@ class Spelling:
         self.widths = np.zeros(vocab_size, np.int32)
         # Whether it holds part of a character, or an unassigned one. Text with no such token has none of those.
         self.is_rare = np.zeros(vocab_size, bool)
-        vocabulary = self._tokenizer.get_vocab(with_added_tokens=False)
-        self.widths[list(vocabulary.values())] = list(map(len, vocabulary))
-        for token, id in vocabulary.items():
+        tokens = [token or "" for token in map(self._tokenizer.model.id_to_token, range(vocab_size))]
+        self.widths[:] = list(map(len, tokens))
+        for id, token in enumerate(tokens):
             if token.lstrip("Ġ▁").isascii() and not token.startswith("<0x"):
                 continue
             data = bytes_of(token, byte_level)

@@ -17,6 +17,7 @@ from pyarrow import feather
 from sft_assets.core.errors import UserError
 from sft_assets.sources import stream
 from sft_assets.sources.readers import columnar, json_lines
+from sft_assets.sources.readers.lines import Block
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.workspace import Workspace, lines, parquet
@@ -94,7 +95,7 @@ def test_an_archive_that_unpacks_to_something_huge_is_refused_in_little_memory(t
 @pytest.mark.parametrize("compress", [zstd.compress, gzip.compress])
 @pytest.mark.parametrize("filling", [b"\n", b'{"text": "a"}\n'])
 def test_no_row_of_a_bomb_is_parsed(text_space, monkeypatch, compress, filling):
-    monkeypatch.setattr(json_lines, "parse_row", lambda data: pytest.fail("a row was parsed"))
+    monkeypatch.setattr(json_lines, "_decode", lambda data: pytest.fail("a row was parsed"))
     text_space.source("s", compress(filling * ((1 << 24) // len(filling))) * 100, "bomb.jsonl")
     with pytest.raises(UserError, match="unpacks to over 500 times"):
         text_space.build()
@@ -161,3 +162,9 @@ def test_every_line_of_a_damaged_file_is_accounted_for(bpe, damages):
             len(written),
             len(rows) - len(written),
         )
+
+
+@pytest.mark.parametrize(("levels", "is_read"), [(100, True), (101, False)])
+def test_the_shortest_row_that_is_too_deep_is_rejected(levels, is_read):
+    (row,) = json_lines.JsonLines(None, Block(b"[" * levels + b"]" * levels, 0)).rows()
+    assert isinstance(row, list) if is_read else row.reason == "too_deep"

@@ -4,7 +4,9 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,9 +17,18 @@ from sft_assets.sources import units
 from sft_assets.sources.files import DataFile, suffix_of
 from sft_assets.sources.readers.lines import Block, ByteRange, cut_lines
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import MAX_NESTING, Blank, Unit, bad_encoding, limit_junk, too_large
+from sft_assets.sources.units import (
+    CONTAINERS,
+    MAX_NESTING,
+    Blank,
+    Unit,
+    bad_encoding,
+    in_batches,
+    limit_junk,
+    too_large,
+)
 
-_CONTAINERS = frozenset({dict, list})
+_SHALLOW_BYTES = 2 * MAX_NESTING  # a row no longer than this has no room for too many brackets
 _decode = msgspec.json.Decoder().decode
 
 
@@ -32,7 +43,7 @@ class JsonLines:
         return self.piece.size
 
     def rows(self) -> Iterator[Any]:
-        return limit_junk(self.file, map(parse_row, self.piece.lines()))
+        return limit_junk(self.file, chain.from_iterable(map(_parse_lines, in_batches(self.piece.lines()))))
 
 
 def jsonl_units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Unit]:
@@ -51,6 +62,14 @@ def is_json_lines(head: bytes, name: str) -> bool:
     return any(line.startswith(b"{") and isinstance(parse_row(line), dict) for line in rest.split(b"\n", 20)[:20])
 
 
+def _parse_lines(lines: list[bytes]) -> list[Any]:
+    """Returns what `parse_row` makes of each line. Short and valid ones need none of its care."""
+    if max(map(len, lines)) <= min(_SHALLOW_BYTES, units.MAX_ROW_BYTES):
+        with suppress(ValueError):
+            return list(map(_decode, lines))
+    return list(map(parse_row, lines))
+
+
 def parse_row(data: bytes) -> Any:
     """Returns the value that `data` holds, or `Blank`, or a `RowRejected` that says what is wrong."""
     if len(data) > units.MAX_ROW_BYTES:
@@ -63,8 +82,7 @@ def parse_row(data: bytes) -> Any:
         return _too_deep()
     except ValueError as error:
         row = _parse_leniently(data.removeprefix(codecs.BOM_UTF8), str(error))
-    has_room_to_nest = len(data) > 2 * MAX_NESTING  # each level takes two brackets
-    return _too_deep() if has_room_to_nest and _nests_deeper(row, MAX_NESTING) else row
+    return _too_deep() if len(data) > _SHALLOW_BYTES and _nests_deeper(row, MAX_NESTING) else row
 
 
 def _parse_leniently(data: bytes, complaint: str) -> Any:
@@ -86,13 +104,13 @@ def _parse_leniently(data: bytes, complaint: str) -> Any:
 
 
 def _nests_deeper(row: Any, levels: int) -> bool:
-    level = [row] if type(row) in _CONTAINERS else []
+    level = [row] if type(row) in CONTAINERS else []
     while level and levels:
         level = [
             item
             for outer in level
             for item in (outer.values() if type(outer) is dict else outer)
-            if type(item) in _CONTAINERS
+            if type(item) in CONTAINERS
         ]
         levels -= 1
     return bool(level)
