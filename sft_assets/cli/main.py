@@ -59,7 +59,7 @@ def preview(
     source: Sources = None,
     examples: Annotated[int, typer.Option("--examples", "-n", min=0, help="How many to show of each source.")] = 2,
     as_json: Json = False,
-) -> Document | None:
+) -> Document:
     """Show each source's shape, masks and lengths, writing nothing."""
     from sft_assets.cli.preview import show_preview
 
@@ -149,6 +149,18 @@ def search(
     from sft_assets.cli.search import run_search
 
     return run_search(dataset, text, regex, trained, limit, as_json)
+
+
+@app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(help="A dataset's folder. Alone, it is compared with the build before it.")],
+    new: Annotated[Path | None, typer.Argument(help="The folder of a later build.", show_default=False)] = None,
+    as_json: Json = False,
+) -> Document:
+    """Show which rows changed between two builds, and the files or keys that caused it."""
+    from sft_assets.cli.diff import run_diff
+
+    return run_diff(old, new)
 
 
 @app.command(add_help_option=False)
