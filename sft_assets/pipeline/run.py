@@ -12,7 +12,7 @@ from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.prepare import prepare_root
 from sft_assets.pipeline.repair import expose_rot
-from sft_assets.pipeline.snapshot import take_snapshot
+from sft_assets.pipeline.snapshot import Snapshot, take_snapshot
 from sft_assets.pipeline.stored import load_tokens
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
@@ -84,14 +84,23 @@ def _begin_part(selection: Selection, store: Store, pins: Pins, workers: Workers
     save_pins(snapshot.pinned, store)  # or a touched file would be hashed at every build
     save_benchmarks(snapshot.benchmarks, store)
     work = pending(selection, snapshot)
+    _start_workers(selection, snapshot, work, workers)
     if expose_rot(selection, work, store, everything=repair):
         work = pending(selection, take_snapshot(selection, store, pins))
     prepare_root(selection, work, store)
     if repair:
         _restore_scans(selection, work, store, pins, workers)
+    return work
+
+
+def _start_workers(selection: Selection, snapshot: Snapshot, work: Pending, workers: Workers) -> None:
+    """Starts the workers that the work will need, so that they import while this process reads and Dagster starts."""
     if work.tokenizer:
         workers.start_early(__name__, snapshot.pinned.size, "bytes")
-    return work
+    for name, own in work.datasets.items():
+        if own.steps != ["published"]:
+            stored = filter(None, (snapshot.tokens[key] for key in selection.targets[name].partitions))
+            workers.start_early(write.__module__, sum(source.index.tally.tokens for source in stored), "tokens")
 
 
 def _restore_scans(selection: Selection, work: Pending, store: Store, pins: Pins, workers: Workers) -> None:
