@@ -21,6 +21,7 @@ from benchmarks.curation import CURATION_CASES
 from benchmarks.peers import CORES
 from benchmarks.planning import plan
 from benchmarks.preference import preference
+from benchmarks.questions import QUESTION_CASES
 from benchmarks.templates import FREQSFT, TEMPLATE_CASES, require_rows_of_loop
 from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
@@ -190,4 +191,4 @@ def variety(bench: Bench) -> None:
 
 
 _OWN_CASES = (text, chat, agentic, preference, tiny, files, scaling, workers, variety, plan)
-CASES = {case.__name__: case for case in (*_OWN_CASES, *TEMPLATE_CASES, *CURATION_CASES)}
+CASES = {case.__name__: case for case in (*_OWN_CASES, *TEMPLATE_CASES, *CURATION_CASES, *QUESTION_CASES)}
