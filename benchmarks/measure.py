@@ -20,12 +20,14 @@ class Measure:
     peak_bytes: float  # summed over the processes, without mapped files
 
 
-def measure(words: Sequence[object], folder: Path | None = None) -> Measure:
+def measure(words: Sequence[object], checkout: Path | None = None) -> Measure:
+    """Given a `checkout`, the command and its children import from that."""
+    environment = os.environ | ({"PYTHONPATH": str(checkout.absolute())} if checkout else {})
     command = [str(word) for word in words]
     os.sync()  # or this run would wait for the disk to take the last one's files
     with tempfile.TemporaryFile("w+") as output:
         started, used, peak = time.perf_counter(), _cpu_of_children(), 0
-        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=checkout, env=environment)
         while process.poll() is None:
             peak = max(peak, _private_memory(process.pid))
             with suppress(subprocess.TimeoutExpired):
