@@ -27,7 +27,7 @@ class QuickEventLog(SqliteEventLogStorage):
         super().__init__(base_dir, inst_data)
 
     @classmethod
-    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:  # type: ignore[override]
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
         return cls(config_value["base_dir"], inst_data)
 
     @contextmanager

@@ -29,7 +29,9 @@ def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: Loaded, names:
             context.log.info(f"Building {some(tick.changes)}")
         for line in tick.left if tick.requests else ():
             context.log.warning(printable(line))
-        yield from tick.requests or [dg.SkipReason(some(tick.left, " ") or "Nothing has changed.")]
+        yield from tick.requests
+        if not tick.requests:
+            yield dg.SkipReason(some(tick.left, " ") or "Nothing has changed.")
 
     try:
         return dg.ScheduleDefinition(
