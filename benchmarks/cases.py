@@ -140,7 +140,7 @@ def scaling(bench: Bench) -> None:
 
 
 def workers(bench: Bench) -> None:
-    for name, data in (("Text", bench.text(1000)), ("Chat", bench.chats(500))):
+    for name, data in (("Text", bench.text(1000)), ("Chat, OLMo-2's template", bench.chats(500))):
         steps: dict[int, list[float]] = {1: [], 2: []}
         for number in [*steps] * bench.runs:
             bench.ours(f"{name}, `workers: {number}`", data, bench.recipe(data, TEXT, workers=number))
