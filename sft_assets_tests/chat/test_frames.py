@@ -7,6 +7,7 @@ from tokenizers import Tokenizer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from sft_assets.chat.template.render import ChatTemplate
+from sft_assets.core.errors import RowRejected
 from sft_assets_tests.support.chats import A, T, U, call, chat, see, tool
 from sft_assets_tests.support.steering import compare_with_renderings, steering_rows
 from sft_assets_tests.support.tokenizers import CHATML, chat_encoder, trl_template
@@ -139,6 +140,35 @@ def test_a_marker_in_the_rows_data_leaves_the_row_to_sentinels(bpe, text):
 def test_a_developer_and_a_system_prompt_have_their_own_frames(bpe):
     rows = [chat({"role": role, "content": "a"}, U("b"), A("c")) for role in ("system", "developer")]
     assert taken(bpe, "{# 'developer' #}" + TURNS, rows) == [True, True]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "m.content[:40] }}",
+        "m.content | truncate(40) }}",
+        "m.content }}{{ '...' if m.content | count > 40 }}",
+        "m.content }}{{ raise_exception('too long') if m.content[40:] }}",
+    ],
+)
+def test_a_text_just_within_a_templates_limit_on_length_is_kept(bpe, written):
+    encoder, answer = chat_encoder(bpe, TURNS.replace("m.content }}", written)), "x" * 40
+    for _ in range(3):
+        seen = see(encoder, chat(U("tea"), A(answer)))
+        assert seen.text == f"<|im_start|>user\ntea<|im_end|>\n<|im_start|>assistant\n{answer}<|im_end|>\n"
+        assert seen.trained == [f"{answer}<|im_end|>"]
+
+
+def test_a_text_that_the_template_cuts_short_is_rejected(bpe):
+    with pytest.raises(RowRejected, match="rewrites the text"):
+        chat_encoder(bpe, TURNS.replace("m.content", "m.content[:40]")).encode(chat(U("tea"), A("x" * 41)))
+
+
+def test_an_untrained_part_is_found_beside_a_name_that_reads_the_same(bpe):
+    encoder = chat_encoder(bpe, TURNS.replace("{{ m.content", "{{ m.name ~ ': ' if m.name }}{{ m.content"))
+    parts = [{"type": "text", "text": "Ann", "weight": 0}, {"type": "text", "text": " Lee"}]
+    row = chat(U("Who?"), A(parts, name="Ann Lee"))
+    assert [see(encoder, row).trained for _ in range(3)] == [["Ann Lee: ", " Lee<|im_end|>"]] * 3
 
 
 def test_shapes_that_python_calls_equal_have_their_own_frames(bpe):

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-from itertools import groupby
 from unittest.mock import patch
 
 from msgspec.structs import replace
@@ -62,12 +61,6 @@ def steering_rows(source, count, seed=0):
     yield from (rng.choice(SHAPES)(steering) for _ in range(count))
 
 
-def runs_of(labelled):
-    text = "".join(labelled.parts)
-    labels = (label for label, length in zip(labelled.labels, labelled.lengths, strict=True) for _ in range(length))
-    return text, [(label, len(list(run))) for label, run in groupby(labels)], labelled.controls, labelled.notes
-
-
 def compare_with_renderings(encoder, rows, render):
     """Checks each row that a frame takes against `render` and against sentinels. Returns which rows it took."""
     taken = []
@@ -82,6 +75,6 @@ def compare_with_renderings(encoder, rows, render):
             labelled = labeller._frames.label(conversation) or labeller._frames.label(conversation)
         if labelled:
             assert labelled.parts == [render(to_variables(conversation, labeller.conventions.notation))], row
-            assert runs_of(labelled) == runs_of(labeller.label_by_sentinels(conversation)), row
+            assert labelled == labeller.label_by_sentinels(conversation), row
         taken.append(bool(labelled))
     return taken

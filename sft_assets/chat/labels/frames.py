@@ -11,9 +11,8 @@ A row that answers one of the template's questions differently gets no text here
 
 import marshal
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable
-from itertools import pairwise
+from itertools import accumulate, compress, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -46,10 +45,11 @@ class Frame:
         self.is_confirmed = False
 
         stops = sorted({*layout.stops, *(edge for slot in SLOT.finditer(text) for edge in slot.span())} - {0})
-        self._runs = [text[start:stop] for start, stop in pairwise([0, *stops])]
-        self._slots = [(place, number_of(run)) for place, run in enumerate(self._runs) if SLOT.match(run)]
-        self._labels = [layout.labels[bisect_right(layout.stops, stop - 1)] for stop in stops]
-        self._notes = layout.notes
+        self._pieces = [text[start:stop] for start, stop in pairwise([0, *stops])]
+        self._slots = [(place, number_of(piece)) for place, piece in enumerate(self._pieces) if SLOT.match(piece)]
+        run_stops = set(layout.stops)
+        self._ends_run = [stop in run_stops for stop in stops]  # a slot of data, such as a name, lies within a run
+        self._layout = layout
 
     def fill(self, values: list[Any]) -> LabelledText | None:
         """Returns a row's labelled text, or None if the row would steer the template. Adds to `values`."""
@@ -61,13 +61,16 @@ class Frame:
         for ask, subject, answer in self._questions:
             if ask(subject(values)) != answer(values):
                 return None
-        runs = self._runs.copy()
+        pieces = self._pieces.copy()
         for place, number in self._slots:
-            runs[place] = values[number]
-        lengths = list(map(len, runs))
+            pieces[place] = values[number]
+        lengths = list(map(len, pieces))
         if sum(lengths) > _LONGEST_TEXT:
             return None
-        return LabelledText(["".join(runs)], lengths, self._labels, notes=self._notes)
+        _, labels, notes = self._layout
+        if len(lengths) > len(labels):
+            lengths = [stop - start for start, stop in pairwise([0, *compress(accumulate(lengths), self._ends_run)])]
+        return LabelledText(["".join(pieces)], lengths, labels, notes=notes)
 
 
 def _filler(spelled: Any) -> Callable[[list[Any]], Any]:

@@ -6,6 +6,7 @@ Most rows are spared both renderings by `frames`, which gives the same result.
 """
 
 import re
+from contextlib import suppress
 from itertools import pairwise
 
 from sft_assets.chat.labels.frames import Frames
@@ -14,6 +15,7 @@ from sft_assets.chat.labels.locate import locate
 from sft_assets.chat.template.conventions import learn_conventions
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets.chat.template.sentinels import (
+    EmptySentinels,
     Fragment,
     Placement,
     Sentinels,
@@ -72,12 +74,13 @@ class JinjaLabeller:
 
     def _place_fragments(self, conversation: Conversation, text: str) -> tuple[list[Fragment], list[Placement]]:
         """Renders again with sentinels, and returns the fragments and their places in `text`, the plain rendering."""
-        for wrapping in (Sentinels, SentinelsInsideCommands):
+        for wrapping in (Sentinels, EmptySentinels, SentinelsInsideCommands):
             sentinels = wrapping(self._control_text, nonce_absent_from(text))
             variables = to_variables(conversation, self.conventions.notation, sentinels)
             for render in (self._template.render_quickly, self._template.render):
-                if unwrapped := sentinels.unwrap(render(variables) or ""):
-                    unwrapped_text, placements = unwrapped
-                    if unwrapped_text == text:
-                        return sentinels.fragments, placements
+                with suppress(RowRejected):  # the template took the plain row, so it is the sentinels that it refuses
+                    if unwrapped := sentinels.unwrap(render(variables) or ""):
+                        unwrapped_text, placements = unwrapped
+                        if unwrapped_text == text:
+                            return sentinels.fragments, placements
         raise RowRejected("unplaced", "the template rewrites the text of a message, so it can't be located")

@@ -106,12 +106,15 @@ class Sentinels(FragmentHook):
         stripped = text.strip()
         if not stripped:
             return text
-        wrapped = f"{self._nonce}{len(self.fragments)}o{stripped}{self._nonce}c"
+        wrapped = self._wrap(stripped)
         self.fragments.append(Fragment(turn, kind, drop_reason))
         if stripped is text:
             return wrapped
         start = len(text) - len(text.lstrip())
         return text[:start] + wrapped + text[start + len(stripped) :]
+
+    def _wrap(self, text: str) -> str:
+        return f"{self._nonce}{len(self.fragments)}o{text}{self._nonce}c"
 
     def call_name(self, name: str, turn: int) -> str:
         wrapped = _WrappedName(super().call_name(name, turn))
@@ -161,6 +164,23 @@ class Sentinels(FragmentHook):
             pieces += [text, closed[1:]]
             position += len(text) + len(closed) - 1
         return "".join(pieces), placements
+
+
+class EmptySentinels(Sentinels):
+    """Hands the template each pair without its text, since together they may pass a limit that it sets on length."""
+
+    def __init__(self, control_text: re.Pattern[str], nonce: str) -> None:
+        super().__init__(control_text, nonce)
+        self._full_pairs: dict[str, str] = {}
+
+    def _wrap(self, text: str) -> str:
+        pair = super()._wrap("")
+        self._full_pairs[pair] = super()._wrap(text)
+        return pair
+
+    def unwrap(self, rendering: str) -> tuple[str, list[Placement]] | None:
+        pairs = re.compile(rf"{self._nonce}\d+o{self._nonce}c")
+        return super().unwrap(pairs.sub(lambda pair: self._full_pairs.get(pair[0], pair[0]), rendering))
 
 
 class SentinelsInsideCommands(Sentinels):
