@@ -28,7 +28,8 @@ _Columns = dict[str, pa.Array]
 _MEDIA = ("images", "videos", "audios")  # its collators for pairs and votes demand these
 _SETTINGS_KEY = b"sft_assets.settings"  # in each shard's schema
 _PACKS_WARNING = (
-    "are packs. Set `neat_packing: true` in LLaMA-Factory, or the conversations of each will attend to each other"
+    "[is a pack|are packs]. Set `neat_packing: true` in LLaMA-Factory, "
+    "or the conversations of each will attend to each other"
 )
 
 

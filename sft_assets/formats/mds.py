@@ -28,9 +28,11 @@ _TURNS = Column("turns", "json")
 _TAIL = Column("tail", "json")
 
 _SEVERAL_TURNS = (
-    "are trained in more than one place. llm-foundry trains only the last, unless you set `target_responses: all`"
+    "[is|are] trained in more than one place. llm-foundry trains only the last, unless you set `target_responses: all`"
 )
-_NO_EOS = "don't end their last answer with the tokenizer's EOS. llm-foundry will add one, and train on it"
+_NO_EOS = (
+    "[doesn't end its|don't end their] last answer with the tokenizer's EOS. llm-foundry will add one, and train on it"
+)
 
 _Ids = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 

@@ -16,8 +16,8 @@ from sft_assets.published.example_index import ExampleIndex
 
 UINT16_BELOW = 65_500
 _CHUNK_WARNING = (
-    "are chunks. Megatron's GPTDataset joins and cuts documents for itself, so it would splice unrelated chunks with "
-    "no EOS between them. For that trainer, remove `chunk`"
+    "[is a chunk|are chunks]. Megatron's GPTDataset joins and cuts documents for itself, so it would splice unrelated "
+    "chunks with no EOS between them. For that trainer, remove `chunk`"
 )
 _INDEX_BYTES = 20  # of each sequence
 

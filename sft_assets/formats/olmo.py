@@ -18,8 +18,8 @@ from sft_assets.formats.base import BaseReader, ShardedWriter, map_array, size_o
 from sft_assets.published.example_index import ExampleIndex
 
 _EOS_WARNING = (
-    "don't have exactly one EOS, at their end. OLMo-core finds the examples of local files by scanning for EOS, "
-    "so it will cut or join these"
+    "[doesn't|don't] have exactly one EOS, at [its|their] end. OLMo-core finds the examples of local files by "
+    "scanning for EOS, so it will cut or join [this one|these]"
 )
 
 

@@ -35,7 +35,7 @@ _ANSWERS_LEFT_OUT = Note(
 class Counts:
     """Of one source, in one slice or in all."""
 
-    rows: dict[str, int]  # by fate: `written`, `unused` or a reason
+    rows: dict[str, int]  # by fate: `written`, `unused` or a reason; and `held_out`, of the written
     tokens: dict[str, int]
     cut_examples: int
     findings: list[Finding]
@@ -92,6 +92,7 @@ def _count_source(job: Job, candidates: np.ndarray, usage: np.ndarray, in_tails:
 
     lost_rows = np.bincount(fates[starts[~has_usable]], minlength=len(Fate))
     rows = {"written": is_written.sum(), "unused": (has_usable & ~is_written).sum()}
+    rows["held_out"] = np.logical_or.reduceat(usage["held_out"] & (uses > in_tails), starts).sum()
     rows |= {fate.name: lost_rows[fate] for fate in _REASONS}
     tokens_by_fate = np.bincount(fates, uncut, len(Fate))
     tokens = {

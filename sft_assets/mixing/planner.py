@@ -64,6 +64,7 @@ def finish_plan(
     join_fates(steps, accounts.STEP, folder)
     contributions = {key: own.contribution for key, own in settled.items()}
     balance = add_balances(steps.job.keys, [block.balance for block in blocks if block.split == "train"])
+    held_out = sum(own.rows["held_out"] for own in counts)
     return PlanRecord(
         fingerprint=fingerprint,
         rules=inputs.rules,
@@ -75,7 +76,7 @@ def finish_plan(
         findings={key: own.findings for key, own in settled.items()},
         tokens={key: own.tokens for key, own in settled.items()},
         histograms=add_histograms([block.histograms for block in blocks if block.split == "train"]),
-        warnings=plan_warnings(inputs, contributions, balance, has_validation="val" in splits),
+        warnings=plan_warnings(inputs, contributions, balance, "val" in splits, held_out),
         curated=inputs.curated.fingerprint if inputs.curated else None,
         matches=inputs.curated.matches if inputs.curated else [],
         balance=balance,

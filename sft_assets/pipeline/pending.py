@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from sft_assets.checks.verdicts import check_source
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.pipeline.snapshot import Snapshot, StoredDataset
+from sft_assets.published.inputs import INPUTS
+from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs
 from sft_assets.stages.mix import plan_fingerprint
-from sft_assets.stages.provenance import provenance_of
+from sft_assets.stages.provenance import Provenance, provenance_of
 from sft_assets.stages.publish import dataset_fingerprint
 from sft_assets.stages.read_back import mask_verdict
 from sft_assets.stages.token_keys import why_stale
@@ -75,10 +77,15 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
     inputs = curated_inputs(target, snapshot.pinned.sources, snapshot.benchmarks) if target.is_curated else {}
     curated_key = curated_fingerprint(inputs) if inputs else None
     plan_key = plan_fingerprint(target, sources, snapshot.tokenizer, curated_key)
-    work = _work_after_curating(target, snapshot.tokenizer, curated_key, plan_key, stored)
-    if work is None and stored.manifest:
-        provenance = provenance_of(target, snapshot.tokenizer, snapshot.pinned, snapshot.benchmarks)
-        work = None if provenance.is_in(stored.manifest) else DatasetWork(["published"], "its resolved recipe changed")
+    provenance = provenance_of(target, snapshot.tokenizer, snapshot.pinned, snapshot.benchmarks)
+    work: DatasetWork | None
+    if plan_key in stored.plans:
+        work = _work_after_planning(target, curated_key, plan_key, stored)
+    else:
+        why = _why_no_plan(target, snapshot.tokenizer, plan_key, provenance, stored.manifest)
+        work = DatasetWork(["mix", *target.formats, "published"], why)
+    if work is None and stored.manifest and not provenance.is_in(stored.manifest):
+        work = DatasetWork(["published"], "its resolved recipe changed")
     if curated_key is None or curated_key in stored.curated:
         return work
     if work is None or "mix" not in work.steps:
@@ -93,12 +100,9 @@ def _changed_inputs(inputs: dict[str, str], stored: StoredDataset) -> str | None
     return f"{' and '.join(changed)} changed" if changed else None
 
 
-def _work_after_curating(
-    target: Target, tokenizer: TokenizerInfo, curated_key: str | None, plan_key: str, stored: StoredDataset
+def _work_after_planning(
+    target: Target, curated_key: str | None, plan_key: str, stored: StoredDataset
 ) -> DatasetWork | None:
-    if plan_key not in stored.plans:
-        return DatasetWork(["mix", *target.formats, "published"], _why_no_plan(target, tokenizer, plan_key, stored))
-
     output_keys = {format: output_fingerprint(target, plan_key, format) for format in target.formats}
     problems = {
         format: _output_problem(target, stored.plans[plan_key], key, stored) for format, key in output_keys.items()
@@ -111,8 +115,9 @@ def _work_after_curating(
     return DatasetWork(["published"], why_publish) if why_publish else None
 
 
-def _why_no_plan(target: Target, tokenizer: TokenizerInfo, plan_key: str, stored: StoredDataset) -> str:
-    manifest = stored.manifest
+def _why_no_plan(
+    target: Target, tokenizer: TokenizerInfo, plan_key: str, provenance: Provenance, manifest: Manifest | None
+) -> str:
     if manifest is None:
         return "it has not been built"
     if manifest.fingerprints["mix"] == plan_key:
@@ -121,7 +126,16 @@ def _why_no_plan(target: Target, tokenizer: TokenizerInfo, plan_key: str, stored
     of_tokenizer = {"vocabulary": tokenizer.vocabulary_fingerprint, "template": tokenizer.template_fingerprint}
     if any(manifest.fingerprints.get(key, value) != value for key, value in of_tokenizer.items()):
         changed.append("its tokenizer")
-    return f"{' and '.join(changed) or 'its sources'} changed"
+    if changed:
+        return f"{' and '.join(changed)} changed"
+    if INPUTS not in manifest.files:
+        return "an earlier release built it"
+    if files := provenance.changed_since(manifest):
+        return "its sources changed" if INPUTS in files else "its resolved recipe changed"
+    inputs = (*provenance.inputs.sources.values(), *provenance.inputs.benchmarks.values())
+    if all(file.digest for own in inputs for file in own.files):
+        return "another version of sft-assets built it"
+    return "a file under `limit` changed, or another version of sft-assets built it"
 
 
 def _output_problem(target: Target, plan: PlanRecord, key: str, stored: StoredDataset) -> str | None:

@@ -19,6 +19,7 @@ _SCAN_BYTES = 1 << 24
 _ANSWERS = ("chosen", "rejected", "completion", "text")
 _CONTEXT = ("prompt", "tools", "chat_template_kwargs")
 _NOT_SAID = ("role", "train_detail")
+_OF_USERS_KEYS = ("arguments", "parameters")  # a template prints their keys too
 
 
 class LineTexts:
@@ -124,7 +125,19 @@ def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
-        yield from _strings([own for key, own in value.items() if key not in _NOT_SAID])
+        for key, own in value.items():
+            if key not in _NOT_SAID:
+                yield from _keys_and_strings(own) if key in _OF_USERS_KEYS else _strings(own)
     elif isinstance(value, list):
         for own in value:
             yield from _strings(own)
+
+
+def _keys_and_strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from _keys_and_strings([*value, *value.values()])
+    elif isinstance(value, list):
+        for own in value:
+            yield from _keys_and_strings(own)
+    elif isinstance(value, str):
+        yield value

@@ -122,8 +122,21 @@ def _what_is_missing(dataset: Published, record: np.void) -> str | None:
     losses = {
         f"it is cut to max_length {dataset.manifest.row_length}": record["cut"],
         "it gave several examples, of which some are left out": record["partial"],
+        "it reaches the end of a chunk, and `wrap: false` leaves out any rest of it": (
+            dataset.manifest.settings.get("wrap") is False and _ends_a_chunk(dataset, record)
+        ),
     }
     return "; ".join(loss for loss, holds in losses.items() if holds) or None
+
+
+def _ends_a_chunk(dataset: Published, record: np.void) -> bool:
+    if not dataset.manifest.settings.get("chunk"):
+        return False
+    return any(
+        (index.starts["piece"][index.examples_holding(pieces) + 1] == pieces + 1).any()
+        for index in dataset.indexes.values()
+        for pieces in index.pieces_from(int(record["file"]), int(record["row"]))
+    )
 
 
 def _why_unused(dataset: Published, fate: RowFate, source: str) -> str:

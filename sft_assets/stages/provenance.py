@@ -31,8 +31,12 @@ class Provenance:
 
     def is_in(self, manifest: Manifest) -> bool:
         """Returns whether a dataset has these files. A path or a limit can change them, though no token changes."""
-        published = {name: manifest.files[name].xxh128 for name in self.files if name in manifest.files}
-        return published == {name: checksum_of_bytes(content) for name, content in self.files.items()}
+        return not self.changed_since(manifest)
+
+    def changed_since(self, manifest: Manifest) -> list[str]:
+        """Returns the names of these files that a dataset lacks, or has with other bytes."""
+        published = {name: entry.xxh128 for name in self.files if (entry := manifest.files.get(name))}
+        return [name for name, content in self.files.items() if published.get(name) != checksum_of_bytes(content)]
 
 
 def provenance_of(target: Target, tokenizer: TokenizerInfo, pinned: Pinned, benchmarks: PinnedBenchmarks) -> Provenance:

@@ -75,6 +75,7 @@ def publish(
         require_sound(root.tokenizer, store.seen.get(root.tokenizer))
         tokenizer = FrozenTokenizer.load(root.tokenizer).info
         provenance = provenance_of(target, tokenizer, pinned, benchmarks)
+        tokenizer = _as_published(tokenizer, provenance.inputs.tokenizer["name"])
         is_same = manifest and manifest.fingerprints["dataset"] == key and provenance.is_in(manifest)
         if not (manifest and is_same and is_intact(manifest, seals, store)):
             require_publishable(target.name, store)
@@ -118,7 +119,7 @@ def is_intact(manifest: Manifest, seals: Iterable[dict[str, Seal]], store: Store
     if manifest_in(build) != manifest or not is_newest(manifest, store.root):
         return False
     frozen = load_info(store.root.tokenizer)
-    if frozen is None or load_info(folder / "tokenizer") != _as_published(frozen):
+    if frozen is None or load_info(folder / "tokenizer") != _as_published(frozen, manifest.tokenizer.name):
         return False
     linked = {(name, seal.xxh128): seal for own in seals for name, seal in own.items()}
     for name, entry in manifest.files.items():
@@ -133,9 +134,13 @@ def is_intact(manifest: Manifest, seals: Iterable[dict[str, Seal]], store: Store
     return True
 
 
-def _as_published(tokenizer: TokenizerInfo) -> TokenizerInfo:
-    """Returns the record without how the recipe asked for it, so that naming its commit gives the same bytes."""
-    return replace(tokenizer, inputs_fingerprint="")
+def _as_published(tokenizer: TokenizerInfo, name: str) -> TokenizerInfo:
+    """Returns the record under its name as written, and without how the recipe asked for it.
+
+    So neither moving the project nor naming the tokenizer's commit changes a byte.
+    """
+    warnings = tuple(warning.replace(tokenizer.name, name, 1) for warning in tokenizer.warnings)
+    return replace(tokenizer, name=name, warnings=warnings, inputs_fingerprint="")
 
 
 def _store_build(
@@ -145,7 +150,7 @@ def _store_build(
     plan = outputs[0].plan
     plan_files = {name: seal for name, seal in plan.record.files.items() if not name.endswith(".places.npy")}
     stored = {plan.folder: plan_files, **{output.folder: output.record.files for output in outputs}}
-    written = {**provenance.files, f"tokenizer/{RECORD}": encode_record(_as_published(tokenizer))}
+    written = {**provenance.files, f"tokenizer/{RECORD}": encode_record(tokenizer)}
     entries = {f"tokenizer/{name}": _entry(seal) for name, seal in seal_folder(store.root.tokenizer).items()}
     entries |= {name: FileEntry(len(content), checksum_of_bytes(content)) for name, content in written.items()}
     for source, files in stored.items():

@@ -26,8 +26,8 @@ _PLAIN_TURNS: JsonType = [{"role": "string", "content": "string"}]
 _to_json = msgspec.json.Encoder(enc_hook=str).encode
 
 _NOT_READ_BACK = "would be read back as something else, by a source with no other keys"
-_PARTLY_TRAINED = "train only a part of an answer, which `train_detail` says in a way that few trainers read"
-_WITH_CONTEXT = "have `tools` or `chat_template_kwargs`, which verl doesn't read from a row"
+_PARTLY_TRAINED = "[trains|train] only a part of an answer, which `train_detail` says in a way that few trainers read"
+_WITH_CONTEXT = "[has|have] `tools` or `chat_template_kwargs`, which verl doesn't read from a row"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from sft_assets.core.batch import BATCH_TOKENS, cut_by_tokens
 from sft_assets.core.errors import UserError
 from sft_assets.core.json_types import MIXED, JsonType, has_mixed, merged_fields
+from sft_assets.core.plurals import examples_that
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.segments import DEFAULT_TRAIN_ON
 from sft_assets.formats import messages
@@ -29,6 +30,11 @@ from sft_assets.tokenizer.frozen import load_info
 from sft_assets.workers.workers import Workers
 
 _PLACES_AT_ONCE = 1 << 20
+
+_WHOLE_HERE = (
+    "[is|are] longer than `max_length` and [is|are] whole here, since only tokens are cut. "
+    "`overlong: drop` leaves [it|them] out."
+)
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,7 @@ class Untokenizing:
         self.target.require_free_names(messages.NAME, rows.columns)
         warnings = _doubts(rows)
         if cut := sum(share.cut for share in self.plan.record.contributions.values()):
-            warnings.append(
-                f"{cut:,} examples are longer than `max_length` and are whole here, since only tokens are cut. "
-                "`overlong: drop` leaves them out."
-            )
+            warnings.append(examples_that(cut, _WHOLE_HERE))
         if self.plan.record.rules.masked and set(self.target.spec.train_on) != set(DEFAULT_TRAIN_ON):
             warnings.append("a message can't say `train_on`, so a trainer that reads these trains whole answers.")
         write_card = partial(messages.write_card, columns=rows.columns | messages.ORIGIN | kept)
@@ -167,4 +170,4 @@ def _difference(columns: RowColumns, folder: Path, part: Part) -> str | None:
 
 def _doubts(rows: RowResult) -> list[str]:
     firsts = rows.first_places
-    return [f"{count:,} examples {what}. The first is {firsts[what]}." for what, count in rows.doubts.items()]
+    return [f"{examples_that(count, what)}. The first is {firsts[what]}." for what, count in rows.doubts.items()]

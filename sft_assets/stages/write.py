@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from sft_assets.core.plurals import examples_that
 from sft_assets.formats import OUTPUTS, messages
 from sft_assets.formats.base import BaseWriter
 from sft_assets.formats.dataset import Dataset
@@ -97,7 +98,7 @@ def _write_output(
 
 
 def _warnings(counts: Counter[str]) -> list[str]:
-    return [f"{count:,} examples {what}." for what, count in counts.items()]
+    return [f"{examples_that(count, what)}." for what, count in counts.items()]
 
 
 def _holds_more_than_tokens(target: Target, plan: Plan, format: str) -> bool:

@@ -72,7 +72,7 @@ def test_turns_end_with_the_last_trained_token_and_we_read_the_rest_back(space, 
     ]
     assert space.texts()[0].endswith("f<|im_end|>\n")
     (warning,) = space.manifest["warnings"]
-    assert warning.startswith("d/mds: 1 examples are trained in more than one place")
+    assert warning.startswith("d/mds: 1 example is trained in more than one place")
 
 
 def test_it_warns_that_llm_foundry_will_add_an_eos(space):

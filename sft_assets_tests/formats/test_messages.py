@@ -158,9 +158,9 @@ def test_what_a_line_cannot_say_is_a_warning(space):
     space.build(outputs=BOTH, max_length=64, train_on=["assistant"])
     assert said(space)[1]["messages"] == long["messages"]
     partly, changed, cut, train_on = output_warnings(space)
-    assert "1 examples train only a part" in partly and partly.endswith("s, s.jsonl, row 1.")
+    assert "1 example trains only a part" in partly and partly.endswith("s, s.jsonl, row 1.")
     assert "2 examples would be read back as something else" in changed and changed.endswith("row 2.")
-    assert "1 examples are longer than `max_length`" in cut
+    assert "1 example is longer than `max_length`" in cut
     assert "`train_on`" in train_on
 
 

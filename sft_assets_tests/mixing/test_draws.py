@@ -158,3 +158,12 @@ def test_a_sample_of_rows_that_are_all_too_long_is_named(text_space):
     text_space.source("s", [document(0, 5), *(document(number, 20) for number in range(1, 300))])
     with pytest.raises(UserError, match="The rows that `sample` drew are too long"):
         text_space.build(sample={"s": 2}, max_length=10, overlong="drop")
+
+
+def test_fewer_validation_rows_than_were_asked_for_is_a_warning(text_space):
+    text_space.source("s", [document(number, 30 if number % 2 else 5) for number in range(40)])
+    assert text_space.build(validation={"rows": 16}).warnings == []
+    held_out = [row for _, row in text_space.rows(split="val")]
+    fitting = sum(row % 2 for row in held_out)
+    [warning] = text_space.build(max_length=10, overlong="drop").manifest["warnings"]
+    assert warning.startswith(f"d: `validation` asks for 16 rows, and has {fitting}.")

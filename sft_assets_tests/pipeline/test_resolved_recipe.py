@@ -67,6 +67,28 @@ def test_a_moved_source_is_published_again_and_a_moved_project_is_not(space):
     assert contents(copy / "out/datasets/d") == before
 
 
+def test_a_tokenizer_in_the_project_is_published_by_its_path_as_written(space):
+    shutil.copytree(space.recipe["tokenizer"]["name"], space.folder / "tok")
+    space.recipe["tokenizer"] = space.recipe["tokenizer"] | {"name": "./tok"}
+    space.source("s", numbered_chats(2))
+    assert space.build().manifest["tokenizer"]["name"] == "./tok"
+    assert not space.pending()
+    copy = space.folder.with_name(f"{space.folder.name}-copy")
+    build(shutil.copytree(space.folder, copy, ignore=shutil.ignore_patterns("out")))
+    assert contents(copy / "out/datasets/d") == contents(space.published)
+
+
+def test_a_new_version_of_the_mix_is_not_blamed_on_the_sources(space, monkeypatch):
+    space.source("s", numbered_chats(2))
+    space.source("t", numbered_chats(3))
+    space.build(sources=["s"])
+    with monkeypatch.context() as patch:
+        patch.setattr("sft_assets.stages.mix.VERSION", 99)
+        assert space.pending().datasets["d"].why == "another version of sft-assets built it"
+    space.build(sources=["s", "t"]).dataset["sources"] = ["t"]
+    assert space.pending().datasets["d"].why == "its sources changed"
+
+
 @pytest.mark.parametrize("name", ["README.md", "recipe.yaml"])
 def test_an_edited_card_or_recipe_is_set_aside_and_not_lost(space, name):
     space.source("s", numbered_chats(2))

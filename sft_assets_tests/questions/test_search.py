@@ -157,3 +157,11 @@ def test_a_text_is_found_as_the_tokenizer_normalized_it(space, bpe, tmp_path):
 def test_a_dataset_of_the_release_is_searched_alike():
     for name in ("packed", "text"):
         assert matches(RELEASE / name, "e ") == by_decoding(RELEASE / name, "e ") != []
+
+
+def test_in_messages_it_finds_an_arguments_name_and_an_argument_named_role(space):
+    answer = A("", tool_calls=[call("hire", {"salary_band": 3, "role": "glassblower"})])
+    space.source("s", [chat(U("Hi"), A("Hello")), chat(U("Hire"), answer, tools=[tool("hire")])])
+    space.build(outputs=["messages"])
+    assert rows(space.published, "salary_band") == rows(space.published, "glassblower", trained=True) == [2]
+    assert rows(space.published, "assistant") == []

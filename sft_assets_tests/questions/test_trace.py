@@ -214,3 +214,10 @@ def test_a_dataset_of_the_release_answers_what_it_can():
                     assert bool(found.lacks) == (found.fate == "unused")
         assert fates["written"] == sum(own.written for own in accounts.values())
         assert fates["unused"] == sum(own.unused for own in accounts.values())
+
+
+def test_it_says_that_wrap_false_cut_a_row(text_space):
+    text_space.source("s", [document(0, 5), document(1, 30), document(2, 5), document(3, 30)])
+    text_space.build(chunk=10, wrap=False)
+    details = [run_trace(text_space.published, f"s:{row}")["detail"] for row in (1, 2)]
+    assert details == [None, "it reaches the end of a chunk, and `wrap: false` leaves out any rest of it"]
