@@ -50,17 +50,22 @@ def test_the_keys_that_an_error_names_give_the_question_and_its_answer(space, ro
 
 
 @pytest.mark.parametrize(
-    ("rows", "words"),
+    "row",
     [
-        ([{"chosen": "Human: 2+2? Assistant: 4", "rejected": "Human: 2+2? Assistant: 5"}], "No key makes"),
-        ([{"instruction": "Add.", "input": "2+2", "chosen": "4", "rejected": "5"}], "No key makes"),
-        ([{"role": "user", "text": "2+2?"}, {"role": "assistant", "text": "4"}], "no key gathers"),
+        {"chosen": "\n\nHuman: 2+2?\n\nAssistant: 4", "rejected": "\n\nHuman: 2+2?\n\nAssistant: 5"},
+        {"instruction": "Add.", "input": "2+2", "chosen": "4", "rejected": "5"},
     ],
 )
-def test_where_no_key_helps_the_error_says_so(space, rows, words):
-    space.source("s", rows)
+def test_the_key_that_an_error_names_trains_the_chosen_answer_of_any_pair(space, row):
+    space.source("s", [row])
+    space.recipe["sources"]["s"] |= keys_in(error_of(space))
+    assert space.build().texts(trained_only=True) == [f"4{END}"]
+
+
+def test_where_no_key_helps_the_error_says_so(space):
+    space.source("s", [{"role": "user", "text": "2+2?"}, {"role": "assistant", "text": "4"}])
     message = error_of(space)
-    assert (words in message, keys_in(message)) == (True, None)
+    assert ("no key gathers" in message, keys_in(message)) == (True, None)
 
 
 def test_naming_a_prompt_and_a_completion(space):

@@ -51,9 +51,10 @@ def _unfit_outputs(spec: DatasetSpec, source_of: dict[str, str]) -> Iterator[str
     for kind, source in source_of.items():
         fitting = [name for name, format in OUTPUTS.items() if kind in format.kinds]
         if unfit := [f"`{name}`" for name in spec.outputs.chosen if name not in fitting]:
+            as_chat = " To train on the chosen answers alone, give the source `kind: chat`." * (kind == "preference")
             yield (
                 f"outputs: {' and '.join(unfit)} can't hold `{source}`, which is of the kind {kind}. "
-                f"Choose from: {', '.join(fitting)}."
+                f"Choose from: {', '.join(fitting)}.{as_chat}"
             )
 
 

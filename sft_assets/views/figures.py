@@ -26,8 +26,8 @@ _ONE_EXAMPLE = {
     "prompts": "Each ends where the model's answer would start.",
 }
 _LEANINGS = {
-    "chosen_longer": "Far from half, the model may learn to prefer a length.",
-    "good": "Far from half, weigh the two labels in the trainer.",
+    "chosen_longer": "If this is far from half, the model may learn to prefer a length.",
+    "good": "If this is far from half, weigh the two labels in the trainer.",
 }
 
 
@@ -65,7 +65,8 @@ def headline_figures(manifest: Manifest) -> Iterator[Figure]:
         )
     rejected = rejected_by_reason(manifest.sources.values()).total()
     read = sum(account.read for account in manifest.sources.values())
-    yield Figure(f"{rejected:,}", "rows rejected", f"Of {read:,} read. Filtered rows and duplicates count too.")
+    label = "row rejected" if rejected == 1 else "rows rejected"
+    yield Figure(f"{rejected:,}", label, f"Of {read:,} read. Filtered rows and duplicates count too.")
     for row in balance_rows(manifest)[:1]:
         first = row.leanings[0]
         yield Figure(f"{first.share:.1%}", first.words, _LEANINGS[first.name])
