@@ -101,7 +101,12 @@ def main(arguments: list[str]) -> None:
 
 def _run_on_ranks(flags: argparse.Namespace, store: Store, progress: Progress) -> None:
     """Runs the job from rank 0. Whichever rank fails, all do, and any that is left removes the working files."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # how torchrun stops the survivors
+
+    def stop(*_: object) -> None:
+        shutil.rmtree(store.root.path, ignore_errors=True)  # here too, as the signal may cut the removal below short
+        sys.exit(128 + signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, stop)  # how torchrun stops the survivors
     ranks, succeeded = Ranks(flags.torch_backend), False
     try:
         if ranks.rank == 0:
