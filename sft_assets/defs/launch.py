@@ -16,6 +16,7 @@ from sft_assets.defs.names import Names
 from sft_assets.defs.runs import JOB, assets_of, cli_tags, range_tags, source_assets_of
 from sft_assets.defs.shown import Shown
 from sft_assets.defs.turns import close_killed_runs
+from sft_assets.pipeline.detected_kinds import without_misfits
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
@@ -53,6 +54,7 @@ def _materialize(
     resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
     definitions = definitions_with(resources, recipe, everything, _NAMES)
     with store.writing():
+        selection, misfits = without_misfits(selection, pins.of(selection.partitions.values()))
         parts = begin(selection, store, pins, workers, repair)
         home = dagster_home(store)
         with explaining_history(home):
@@ -70,7 +72,8 @@ def _materialize(
                     work = launcher.with_lagging(pending(part, take_snapshot(part, store, pins)), part)
                     launcher.run_ranges(part.tokenizer_name, [], work.ready)
     unbuilt = {name for _, work in parts for name in work.datasets} - launcher.published
-    return Outcome([name for name in selection.targets if name not in unbuilt], list(dict.fromkeys(launcher.problems)))
+    problems = list(dict.fromkeys([*misfits, *launcher.problems]))
+    return Outcome([name for name in selection.targets if name not in unbuilt], problems)
 
 
 def _ranges(everything: Selection, selection: Selection, part: Selection, keys: list[str]) -> list[list[str]]:

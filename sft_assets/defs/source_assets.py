@@ -78,7 +78,7 @@ def _observe_failures(
 
 
 def _check_kinds(context: dg.AssetExecutionContext, selection: Selection, pinned: Pinned, names: Names) -> None:
-    """Stops a run before it tokenizes for a dataset that doesn't suit the detected kinds, as `build` does.
+    """Stops a run before it tokenizes for a dataset that doesn't suit the detected kinds.
 
     The schedule's runs go on, or one dataset would hold up the others. That one then fails in its `mix`.
     """

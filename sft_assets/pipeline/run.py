@@ -6,7 +6,7 @@ from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
 from sft_assets.core.mishaps import explaining_mishaps
 from sft_assets.curation.curated import Curated
-from sft_assets.pipeline.detected_kinds import require_detected_kinds
+from sft_assets.pipeline.detected_kinds import without_misfits
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
@@ -47,8 +47,8 @@ def build(recipe: RecipeLike) -> dict[str, str]:
 def _build(recipe: Recipe) -> dict[str, str]:
     selection, store = select_all(recipe), store_for(recipe)
     pins = Pins(store)
-    problems = []
     with Workers.of(recipe.executor, recipe.workers) as workers, store.writing():
+        selection, problems = without_misfits(selection, pins.of(selection.partitions.values()))
         for part, work in begin(selection, store, pins, workers):
             problems += _build_part(part, work, store.for_tokenizer(part.tokenizer_name), pins, workers)
     if problems:
@@ -59,13 +59,11 @@ def _build(recipe: Recipe) -> dict[str, str]:
 def begin(
     selection: Selection, store: Store, pins: Pins, workers: Workers, repair: bool = False
 ) -> list[tuple[Selection, Pending]]:
-    """Starts a build, under the store's lock: pins the sources, and returns each tokenizer's part with its work."""
+    """Starts a build, under the store's lock, and returns each tokenizer's part with its work."""
     for warning in selection.warnings:
         log.warning("%s", warning)
     parts = selection.by_tokenizer()
-    pinned = pins.of(selection.partitions.values())
-    require_detected_kinds(selection, pinned)
-    _warn_of_shared_ids(parts, pinned)
+    _warn_of_shared_ids(parts, pins.of(selection.partitions.values()))
     return [
         (part, _begin_part(part, store.for_tokenizer(part.tokenizer_name), pins, workers, repair)) for part in parts
     ]

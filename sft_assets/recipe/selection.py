@@ -129,6 +129,11 @@ class Selection:
                 raise UserError(f"--dataset: the recipe has no dataset `{name}`. {suggest(name, self.targets)}")
         return self._only(match_keys(sources, self.partitions, "--source"), datasets)
 
+    def without(self, datasets: Collection[str]) -> "Selection":
+        """Returns all but these datasets and the sources that only they use."""
+        theirs = {key for name in datasets for key in self.targets[name].partitions}
+        return self._only(self.partitions.keys() - theirs, [name for name in self.targets if name not in datasets])
+
     def _only(self, source_keys: Collection[str], datasets: list[str]) -> "Selection":
         targets = {name: self.targets[name] for name in datasets if name in self.targets}
         keys = {*source_keys, *(key for target in targets.values() for key in target.partitions)}

@@ -117,9 +117,10 @@ def test_an_answer_in_compact_json_outlasts_datasets(space):
     assert space.build().texts(trained_only=True) == ['{"a":1}<|im_end|>', "[1,2]<|im_end|>", "Parts.<|im_end|>"]
 
 
-def test_the_advice_for_pairs_keeps_the_turns_of_the_prompt(space):
+@pytest.mark.parametrize("keys", [{"kind": "chat"}, {"prompt": "prompt", "completion": "chosen", "as_chat": True}])
+def test_pairs_read_as_chat_keep_the_turns_of_the_prompt(space, keys):
     space.source("s", [{"prompt": [U("x"), A("y")], "chosen": [U("Q"), A("A")], "rejected": [U("Q"), A("B")]}])
-    with pytest.raises(UserError, match="set `prompt: prompt`, `completion: chosen` and `as_chat: true`"):
+    with pytest.raises(UserError, match="give the source `kind: chat`"):
         space.build()
-    space.recipe["sources"]["s"] |= {"prompt": "prompt", "completion": "chosen", "as_chat": True}
+    space.recipe["sources"]["s"] |= keys
     assert (space.build().texts()[0].count("<|im_start|>"), space.texts(trained_only=True)) == (4, ["A<|im_end|>"])

@@ -10,13 +10,14 @@ import datasets
 import pyarrow as pa
 import pytest
 
+from sft_assets import build
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_units
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import A, U, call, chat
-from sft_assets_tests.support.workspace import lines, parquet
+from sft_assets_tests.support.workspace import build_command, lines, parquet
 
 ROWS = [{"text": "a b"}, {"text": "c"}, {"text": "d e"}]
 IDS = [[10, 11, 2], [12, 2], [13, 14, 2]]
@@ -226,7 +227,6 @@ def test_arguments_are_not_merged_across_rows(space, chatml_eos):
         ("lfs.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("wrapped.json", json.dumps({"items": ROWS}), "set `field: items`"),
         ("columns.jsonl", [{"question": "a", "answer": "b"}], "name a `prompt` and a `completion`"),
-        ("pairs.jsonl", [{"prompt": "a", "chosen": "b", "rejected": "c"}], "preference pairs"),
         ("notes.dat", "a b", "Set `format`"),
     ],
     ids=lambda value: value if isinstance(value, str) and "." in value[-8:] else "",
@@ -239,6 +239,18 @@ def test_a_bad_file_fails_its_source_by_name_and_the_others_finish(text_space, n
         text_space.build()
     assert message in str(error.value)
     assert [path.name for path in (text_space.root / "datasets").iterdir()] == ["other"]
+
+
+@pytest.mark.parametrize("entry_point", [build, build_command])
+def test_pairs_among_text_fail_their_dataset_and_the_others_finish(text_space, entry_point):
+    text_space.entry_point = entry_point
+    text_space.source("pairs", [{"prompt": "a", "chosen": "b", "rejected": "c"}])
+    text_space.source("good", ROWS)
+    text_space.recipe["datasets"]["other"] = {"sources": "good", "outputs": "jsonl"}
+    with pytest.raises(UserError, match="`pairs` is of the kind preference and `good` of the kind text"):
+        text_space.build()
+    assert [path.name for path in (text_space.root / "datasets").iterdir()] == ["other"]
+    assert len(text_space.shards()) == 1
 
 
 def test_a_script_dataset_is_refused(text_space):

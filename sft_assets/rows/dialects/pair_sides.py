@@ -33,6 +33,7 @@ class Sides(NamedTuple):
     rejected: list[Message]
     columns: list[str]  # that these were read from
     is_text: bool = False  # all three were plain strings
+    earlier: int = 0  # how many turns, at the start of each whole conversation, were stored apart from it
 
 
 def side_columns(row: Row) -> tuple[str, ...] | None:
@@ -139,7 +140,7 @@ def _with_earlier_turns(sides: Sides, row: Row, options: ChatOptions) -> Sides:
     if not earlier:
         return sides
     columns = sides.columns if prompt.is_text else sides.columns + prompt.columns
-    return Sides([], earlier + sides.chosen, earlier + sides.rejected, columns)
+    return Sides([], earlier + sides.chosen, earlier + sides.rejected, columns, earlier=len(earlier))
 
 
 def _without_answer(prompt: PromptColumns, chosen: list[Message]) -> list[Message]:

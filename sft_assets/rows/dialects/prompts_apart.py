@@ -85,7 +85,8 @@ def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
     if columns is None or (are_scores and dialects.detect_dialect(row, options)):
         return dialects.to_conversation(stored, options)
     sides = read_sides(row, options)
-    conversation = _conversation(sides._replace(prompt=_as_context(sides.prompt)), sides.chosen, row, options)
+    chosen = _as_context(sides.chosen[: sides.earlier]) + sides.chosen[sides.earlier :]
+    conversation = _conversation(sides._replace(prompt=_as_context(sides.prompt)), chosen, row, options)
     dialects.require_prompt(conversation.messages)
     read = [column for column in sides.columns if column not in ("rejected", "non_preferred_output")]
     return _accounted(conversation, row, read, options)
