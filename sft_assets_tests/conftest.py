@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -22,6 +23,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking torch, transformers and Dagster over and over."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
