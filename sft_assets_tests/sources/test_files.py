@@ -10,14 +10,13 @@ import datasets
 import pyarrow as pa
 import pytest
 
-from sft_assets import build
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_units
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import A, U, call, chat
-from sft_assets_tests.support.workspace import build_command, lines, parquet
+from sft_assets_tests.support.workspace import lines, parquet
 
 ROWS = [{"text": "a b"}, {"text": "c"}, {"text": "d e"}]
 IDS = [[10, 11, 2], [12, 2], [13, 14, 2]]
@@ -241,16 +240,14 @@ def test_a_bad_file_fails_its_source_by_name_and_the_others_finish(text_space, n
     assert [path.name for path in (text_space.root / "datasets").iterdir()] == ["other"]
 
 
-@pytest.mark.parametrize("entry_point", [build, build_command])
-def test_pairs_among_text_fail_their_dataset_and_the_others_finish(text_space, entry_point):
-    text_space.entry_point = entry_point
-    text_space.source("pairs", [{"prompt": "a", "chosen": "b", "rejected": "c"}])
-    text_space.source("good", ROWS)
-    text_space.recipe["datasets"]["other"] = {"sources": "good", "outputs": "jsonl"}
+def test_pairs_among_text_fail_their_dataset_and_the_others_finish(space, both_entry_points):
+    space.source("pairs", [{"prompt": "a", "chosen": "b", "rejected": "c"}])
+    space.source("good", ROWS)
+    space.recipe["datasets"]["other"] = {"sources": "good", "outputs": "jsonl"}
     with pytest.raises(UserError, match="`pairs` is of the kind preference and `good` of the kind text"):
-        text_space.build()
-    assert [path.name for path in (text_space.root / "datasets").iterdir()] == ["other"]
-    assert len(text_space.shards()) == 1
+        space.build()
+    assert [path.name for path in (space.root / "datasets").iterdir()] == ["other"]
+    assert len(space.shards()) == 1
 
 
 def test_a_script_dataset_is_refused(text_space):
