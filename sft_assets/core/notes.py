@@ -27,6 +27,12 @@ class Note(msgspec.Struct, frozen=True, cache_hash=True, omit_defaults=True):
         return replace(self, subject=subject[:100])
 
 
+def ignorable(topic: str, text: str, remedy: str = "", subject: str = "") -> Note:
+    """Returns a note that ends once `ignore_fields` lists its subject. `remedy` is a sentence on what else helps."""
+    advice = f"{remedy} If that is as it should be, set `ignore_fields: [{{subject}}]`.".lstrip()
+    return Note(topic, text, "ignore_fields", advice, subject)
+
+
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """A note, with how many rows or files it holds for and the first of them."""
 

@@ -121,8 +121,7 @@ class RowKind(ABC):
     takes_separators = False  # a dataset puts its `bos` and `eos` round each example
     default_max_length: int | None = None
     dataset_keys: tuple[str, ...] = ()  # those that act on this kind and not on all
-    rule_keys: tuple[str, ...] = ()  # the keys of a source whose rules act on its content
-    roles: tuple[str, ...] = ()  # of its texts, as `drop_matching` names them
+    roles: tuple[str, ...] = ()  # of its texts, as `drop_matching` names them; ids have none
 
     # Reading
 
@@ -151,7 +150,11 @@ class RowKind(ABC):
             return []
         from sft_assets.rows.rules.table import content_rules
 
-        return content_rules(spec, self, self.rule_keys)
+        return content_rules(spec, self)
+
+    def on_prompt(self, rule: Rule) -> Rule:
+        """Returns a rule of conversations as one of this kind's content."""
+        return rule
 
     def prompt_hash(self, content: Any) -> int:
         """Returns a hash of the first thing that a content asks, or 0 for a kind without prompts."""

@@ -24,9 +24,9 @@ from sft_assets.rows import dialects
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.rows.dialects.messages import find_column
-from sft_assets.rows.dialects.prompts_apart import to_chosen_side
 from sft_assets.rows.edits import FindEdits, edit_conversation
 from sft_assets.rows.identity import conversation_id, prompt_hash
+from sft_assets.rows.prompted.read import to_chosen_side
 from sft_assets.rows.texts import RoleText, conversation_texts
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.frozen import TokenizerInfo
@@ -38,7 +38,6 @@ class Chat(RowKind):
     has_prompts = True
     default_max_length = DEFAULT_MAX_LENGTH
     dataset_keys = ("train_on", "train_turns")
-    rule_keys: tuple[str, ...] = ("drop_matching", "replace", "system", "tools_format")
     roles: tuple[str, ...] = ("system", "user", "assistant", "tool", "reasoning")
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:

@@ -80,12 +80,12 @@ def _idle_rules(spec: SourceSpec, shape: Shape) -> list[Finding]:
     """Returns a finding for each rule that can't act on this kind of row. Raises `UserError` if another is unsound."""
     if not spec.rule_keys:
         return []
-    from sft_assets.rows.rules.table import CONTENT_KEYS
+    from sft_assets.rows.rules.table import unsuited_keys
 
     kind = kind_of(shape)
     kind.content_rules(spec)
-    keys = [key for key in spec.rule_keys if key in CONTENT_KEYS and key not in kind.rule_keys]
-    if "drop_matching" in kind.rule_keys:
+    keys = unsuited_keys(spec, kind)
+    if kind.roles:
         keys += [f"drop_matching.{role}" for role in spec.drop_matching if role not in (*kind.roles, "any")]
     return [Finding(idle_key(key, f"on {'ids' if shape.tokenized else shape.kind}")) for key in keys]
 

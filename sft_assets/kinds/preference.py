@@ -20,9 +20,9 @@ from sft_assets.rows import dialects
 from sft_assets.rows.answered import Pair
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import Row
-from sft_assets.rows.dialects.pair_sides import side_columns
-from sft_assets.rows.dialects.prompts_apart import to_pair
 from sft_assets.rows.identity import answers_id
+from sft_assets.rows.prompted.pair_sides import side_columns
+from sft_assets.rows.prompted.read import to_pair
 from sft_assets.sources.raw import Shape
 
 PAIRS_AS_CHAT = Note(

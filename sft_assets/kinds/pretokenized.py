@@ -28,7 +28,7 @@ _IGNORED = -100
 
 class _Pretokenized(RowKind):
     has_prompts = False
-    rule_keys: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
         return _TokensReader(self.has_mask)

@@ -30,14 +30,11 @@ from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
-_RULES_OF_PROMPTS = ("system", "tools_format")
-
 
 class Prompted(RowKind):
     layout: Layout
     has_prompts = True
     default_max_length = DEFAULT_MAX_LENGTH
-    rule_keys = Chat.rule_keys
     roles = Chat.roles
 
     @abstractmethod
@@ -65,9 +62,8 @@ class Prompted(RowKind):
         are_alike = len(answers) == 2 and answers[0] == answers[1]
         return not are_alike and not any(all(map(is_blank, answer)) for answer in answers)
 
-    def content_rules(self, spec: SourceSpec) -> list[Rule]:
-        rules = super().content_rules(spec)
-        return [_OnPrompt(rule, self) if rule.names[0] in _RULES_OF_PROMPTS else rule for rule in rules]
+    def on_prompt(self, rule: Rule) -> Rule:
+        return _OnPrompt(rule, self)
 
     def prompt_hash(self, content: Any) -> int:
         return prompt_hash(self.asked(content)[0])

@@ -12,8 +12,8 @@ from sft_assets.kinds.idle_keys import idle_keys
 from sft_assets.kinds.prompted import Prompted, keys_without_effect
 from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows.conversation import Conversation, Message
-from sft_assets.rows.dialects.prompts_apart import to_prompt, unlabelled
 from sft_assets.rows.identity import answers_id
+from sft_assets.rows.prompted.read import to_prompt, unlabelled
 from sft_assets.sources.raw import Shape
 
 

@@ -37,7 +37,6 @@ CHAT_AS_TEXT = Note(
 class Text(RowKind):
     takes_separators = True
     dataset_keys: tuple[str, ...] = ("bos", "eos")
-    rule_keys: tuple[str, ...] = ("drop_matching", "replace")
     roles: tuple[str, ...] = ("text",)
 
     def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:

@@ -18,8 +18,8 @@ from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows.answered import Vote
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.label import vote_column
-from sft_assets.rows.dialects.prompts_apart import to_vote, unlabelled
 from sft_assets.rows.identity import answers_id
+from sft_assets.rows.prompted.read import to_vote, unlabelled
 from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 

@@ -17,8 +17,8 @@ KindName = Literal["chat", "text", "preference", "unpaired", "prompts"]
 # A kept column: None as it is stored, the template that makes it, a constant, or an object of these.
 Kept = JsonValue
 _PROMPT_APART = ("preference", "unpaired", "prompts")  # the kinds that keep a prompt apart from its answers
-# The keys that have no say in what a given file becomes. Any other key has, so that a new one can't be forgotten.
-_WHERE_AND_HOW_STRICT = ("path", "hub", "config", "split", "revision", "subsets", "checks", "ignore_fields")
+# The keys that don't change what a given file becomes. Listing these, and not the others, makes a new key count.
+_NOT_OF_READING = ("path", "hub", "config", "split", "revision", "subsets", "checks", "ignore_fields")
 
 # A warning about one of these ends when it is set, even to its default.
 _SETTLED_EITHER_WAY = ("as_chat", "label", "special_tokens_in_text")
@@ -50,7 +50,7 @@ class ChatOptions(Section):
 
     @property
     def answers(self) -> list[str]:
-        """Returns all that `settles` goes by."""
+        """The values that settle warnings, for a fingerprint: each ignored field, and each key set for that."""
         return [*self.ignore_fields, *(key for key in _SETTLED_EITHER_WAY if key in self.model_fields_set)]
 
     def unsettled(self, findings: Iterable[Finding]) -> list[Finding]:
@@ -141,6 +141,10 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
             raise ValueError("a source needs either `path` or `hub`.")
         if self.path is not None and self.revision is not None:
             raise ValueError("`revision` is for `hub` sources.")
+        return self
+
+    @model_validator(mode="after")
+    def _no_keys_in_conflict(self) -> Self:
         if self.split_sentences and self.keep_empty:
             raise ValueError("an empty document has no sentence: remove `keep_empty`.")
         if sum(bool(way) for way in (self.column, self.columns, self.text_template)) > 1:
@@ -197,7 +201,7 @@ class SourceSpec(ChatOptions, FileOptions, TextOptions, SourceRules):
     @property
     def reading(self) -> dict[str, Any]:
         """Returns the keys that decide what a file's rows become, where they differ from their defaults."""
-        keys = self.non_default(exclude=_WHERE_AND_HOW_STRICT) | self.transform_identity
+        keys = self.non_default(exclude=_NOT_OF_READING) | self.transform_identity
         if self.keeps_prompts_apart and "as_chat" in self.model_fields_set:  # their strings are turns by default
             keys["as_chat"] = self.as_chat
         return keys

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
 from sft_assets.rows.conversation import Conversation, ToolCall
 
 EMPTY_QUESTION = Note(
@@ -12,12 +12,11 @@ EMPTY_QUESTION = Note(
     "If another column holds it, name that with `prompt`. If none does, set `ignore_fields: [{subject}]`.",
     "question",
 )
-BROKEN_ARGUMENTS = Note(
+BROKEN_ARGUMENTS = ignorable(
     "broken_arguments",
     "a call's {subject} are not valid JSON, and are trained as they are",
-    "ignore_fields",
-    "No key mends them. If that is as it should be, set `ignore_fields: [{subject}]`.",
-    "arguments",
+    "No key mends them.",
+    subject="arguments",
 )
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -25,8 +24,9 @@ _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 def doubts_about(conversation: Conversation) -> tuple[Note, ...]:
     messages = conversation.messages
     notes: tuple[Note, ...] = ()
-    if conversation.templated and len(messages) > 1 and not messages[0].content and messages[1].role == "assistant":
-        notes += (EMPTY_QUESTION,) if messages[0].role == "user" else ()
+    opens_empty = conversation.templated and len(messages) > 1 and not messages[0].content
+    if opens_empty and (messages[0].role, messages[1].role) == ("user", "assistant"):
+        notes += (EMPTY_QUESTION,)
     for message in messages:
         if message.tool_calls and not all(map(_has_sound_arguments, message.tool_calls)):
             return (*notes, BROKEN_ARGUMENTS)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from sft_assets.sources.excerpt import Span, merge_spans, read_span
+from sft_assets.core.spans import Span, merge_spans
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.hub_client import cache_of, explaining_the_cache, is_cached, open_ranges
+from sft_assets.sources.partial_file import read_span
 from sft_assets.store.atomic import new_file
 from sft_assets.store.fingerprint import fingerprint
 

@@ -13,6 +13,7 @@ import xxhash
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.urls import fail_without_secrets, hide_secrets, public_url
+from sft_assets.sources.positioned_file import PositionedFile
 from sft_assets.store.fingerprint import fingerprint
 
 _WAITS = (0.5, 2, 8)
@@ -40,25 +41,15 @@ def open_web_file(url: str, size: int | None) -> BinaryIO:
     return io.BufferedReader(_WebFile(url, size), _BUFFER_BYTES)
 
 
-class _WebFile(io.RawIOBase):
+class _WebFile(PositionedFile):
     """Reads one response for as long as it can, and asks for the rest after a seek or a broken connection."""
 
     def __init__(self, url: str, size: int | None) -> None:
-        self._url, self._size = url, size
-        self._position = 0
+        super().__init__(size)
+        self._url = url
         self._response: httpx2.Response | None = None
         self._chunks: Iterator[bytes] = iter(())
         self._chunk, self._chunk_start = b"", 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size or 0}[whence]
-        return self._position
 
     def readinto(self, buffer: Any) -> int:
         if self._size is not None and self._position >= self._size:

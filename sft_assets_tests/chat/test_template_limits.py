@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sft_assets.chat.template.render import ChatTemplate
+from sft_assets.compat.offline.row_template import RowTemplate
 from sft_assets.core.errors import RowRejected, UserError
-from sft_assets.rows.row_template import RowTemplate
 from sft_assets_tests.support.chats import A, U, chat
 
 TWO_LOOPS = "{% for i in range(100000) %}{% for j in range(100000) %}{% endfor %}{% endfor %}"

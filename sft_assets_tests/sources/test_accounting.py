@@ -16,7 +16,8 @@ from pyarrow import feather
 
 from sft_assets.core.errors import UserError
 from sft_assets.sources import stream
-from sft_assets.sources.readers import columnar, json_lines
+from sft_assets.sources.readers import json_lines, record_batches
+from sft_assets.sources.readers import parquet as parquet_reader
 from sft_assets.sources.readers.lines import Block
 from sft_assets.sources.stream import zstd
 from sft_assets_tests.support.chats import numbered_chats
@@ -119,9 +120,10 @@ def test_a_table_that_unpacks_to_something_huge_is_refused(text_space, monkeypat
 
 @pytest.mark.parametrize(("length", "most_rows"), [(10, 256), (100_000, 10)])
 def test_parquet_is_read_in_batches_that_suit_its_rows(text_space, monkeypatch, length, most_rows):
-    batches, rows = [], columnar._rows
+    batches, rows = [], parquet_reader.rows_of
     monkeypatch.setattr("sft_assets.sources.units.MAX_ROW_BYTES", 1 << 20)
-    monkeypatch.setattr(columnar, "_rows", lambda batch: batches.append(len(batch)) or rows(batch))
+    for reader in (parquet_reader, record_batches):
+        monkeypatch.setattr(reader, "rows_of", lambda batch: batches.append(len(batch)) or rows(batch))
     text_space.source("s", parquet([{"text": "a".ljust(length)}] * 400), "s.parquet")
     assert text_space.build().ids() == [[10, 2]] * 400
     assert max(batches) == most_rows
@@ -131,7 +133,7 @@ def test_running_out_of_memory_in_a_reader_names_the_file(text_space, monkeypatc
     def no_memory(*_):
         raise pa.ArrowMemoryError
 
-    monkeypatch.setattr(columnar, "_read_groups", no_memory)
+    monkeypatch.setattr(parquet_reader, "_read_groups", no_memory)
     text_space.source("s", parquet([{"text": "a"}]), "s.parquet")
     with pytest.raises(UserError, match=r"s\.parquet: out of memory"):
         text_space.build()

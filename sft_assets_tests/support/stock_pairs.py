@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 from sft_assets.chat.answer_encoder import AnswerEncoder
 from sft_assets.recipe.source import ChatOptions
-from sft_assets.rows.dialects.prompts_apart import to_pair
+from sft_assets.rows.prompted.read import to_pair
 from sft_assets_tests.support.chats import A, S, T, U, call, tool
 
 _QUESTION, _GOOD, _BAD = U("PROMPTfirst é?"), A("SIDEgood, 🙂."), A("SIDEbad")

@@ -11,11 +11,11 @@ import numpy as np
 from sft_assets.chat.encoder import ChatEncoder
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets.compat.offline.config import Handler
+from sft_assets.compat.offline.row_template import RowTemplate
 from sft_assets.core.errors import RowRejected, UserError, suggest
 from sft_assets.formats.parquet import IGNORED
 from sft_assets.recipe.section import listed
 from sft_assets.recipe.source import ChatOptions
-from sft_assets.rows.row_template import RowTemplate
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
 Row = dict[str, Any]

@@ -4,40 +4,28 @@ The stored row is compared with the conversation that was read from it, value by
 that, so it can't forget to: whatever it did not carry over is found here, and named.
 """
 
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import UNUSED_COLUMN, Note
+from sft_assets.core.notes import UNUSED_COLUMN, Note, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message, UnusedField
 from sft_assets.rows.dialects import flags
 from sft_assets.rows.dialects.fields import Row, from_json, from_json_or_python
+from sft_assets.rows.dialects.held_values import CONTAINERS, HeldValues, to_json
 from sft_assets.rows.dialects.quiet_keys import is_quiet, spellings
 from sft_assets.rows.dialects.turns import role_of
 from sft_assets.rows.dialects.usual import is_carried_over
 
-UNUSED_FIELD = Note(
-    "unused_field",
-    "a message has a value under {subject} that is not used",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
-)
+UNUSED_FIELD = ignorable("unused_field", "a message has a value under {subject} that is not used")
 
-# What these hold may be joined to other text, so that it is only a piece of a message.
-_TEXT_KEYS = frozenset({"text", "content", "value", "parts", "thinking", "reasoning", "refusal", "summary"})
 _TOOL_LIST_KEYS = frozenset({"tools", "functions", "toolconfig", "tool_config"})
-# A shorter text may be found in a conversation by chance.
-_DISTINCTIVE_LENGTH = 16
-_CONTAINERS = (dict, list)
-_to_json = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def with_unused(
@@ -51,7 +39,7 @@ def with_unused(
     has_plain_turns = len(columns) < len(row)
     columns = {name: value for name, value in columns.items() if _holds_value(value)}
     if has_plain_turns and not (conversation.tools or conversation.template_args):
-        return _with(conversation, columns, ())  # the turns are all that it holds
+        return _noting(conversation, columns, ())  # the turns are all that it holds
 
     audits = _audits(conversation, columns, bookkeeping, options)
     unused_columns: list[str] = []
@@ -64,7 +52,7 @@ def with_unused(
         else:
             unused_columns += audit.unused_paths
             unused_fields |= audit.unused_fields
-    return _with(conversation, unused_columns, unused_fields.values())
+    return _noting(conversation, unused_columns, unused_fields.values())
 
 
 def _audits(
@@ -74,20 +62,20 @@ def _audits(
     doubtful = [name for name, value in columns.items() if not is_carried_over(value, conversation)]
     if not doubtful:
         return {}
-    said = _Said(conversation)
-    audits = {name: _Audit(said, bookkeeping, options).of_column(name, columns[name]) for name in doubtful}
+    held = HeldValues(conversation)
+    audits = {name: _Audit(held, bookkeeping, options).of_column(name, columns[name]) for name in doubtful}
     if any(audit.unused_fields for audit in audits.values()):
         for name in columns.keys() - audits.keys():
-            audits[name] = _Audit(said, bookkeeping, options).of_column(name, columns[name])
+            audits[name] = _Audit(held, bookkeeping, options).of_column(name, columns[name])
     return audits
 
 
 def with_unused_columns(conversation: Conversation, columns: Row) -> Conversation:
     """Returns the conversation with a note for each of these columns that has a value. None of them was read."""
-    return _with(conversation, [name for name, value in columns.items() if _holds_value(value)], ())
+    return _noting(conversation, [name for name, value in columns.items() if _holds_value(value)], ())
 
 
-def _with(conversation: Conversation, columns: Iterable[str], fields: Iterable[UnusedField]) -> Conversation:
+def _noting(conversation: Conversation, columns: Iterable[str], fields: Iterable[UnusedField]) -> Conversation:
     return replace(conversation, notes=(*conversation.notes, *map(_unused_column, columns)), unused=tuple(fields))
 
 
@@ -115,73 +103,11 @@ def _is_plain_turns(value: Any, messages: list[Message]) -> bool:
     return True
 
 
-class _Said:
-    """All that a conversation holds, in forms that a row's values can be looked up in."""
-
-    def __init__(self, conversation: Conversation) -> None:
-        self.texts: set[str] = set()
-        self._data: list[Any] = [*conversation.tools, *conversation.template_args.values()]
-        for message in conversation.messages:
-            self.texts.update((message.content, message.reasoning, message.functions, message.function_calls))
-            for call in message.tool_calls:
-                self.texts.add(call.name)
-                if isinstance(call.arguments, str):
-                    self.texts.add(call.arguments)
-                else:
-                    self._data.append(call.arguments)
-        if conversation.set_aside:
-            self.texts.update(item for item in conversation.set_aside if isinstance(item, str))
-        self._template_args = conversation.template_args
-        self._messages = conversation.messages
-        self._last_found = 0
-        self._objects = {id(own): own for own in (*self._data, *conversation.set_aside) if isinstance(own, _CONTAINERS)}
-        self._outlines = set(map(_outline, self._objects.values()))
-
-    @cached_property
-    def _objects_as_json(self) -> set[bytes]:
-        return set(map(_to_json, self._objects.values()))
-
-    @cached_property
-    def has_context(self) -> bool:
-        """Whether any answer, or a part of one, is kept out of the loss."""
-        return any(own.role == "assistant" and (own.untrained or not own.trainable) for own in self._messages)
-
-    @cached_property
-    def _everything(self) -> str:
-        data = json.dumps([self._data, self._template_args], ensure_ascii=False, default=str)
-        contents = dict.fromkeys(text for own in self._messages for text in (own.reasoning, own.content))
-        return "\n".join(["", *contents, *(self.texts - contents.keys()), data])
-
-    def _contains(self, text: str) -> bool:
-        """Tells whether a text is in `_everything`. Pieces come in order, so it looks on from the last one first."""
-        found = self._everything.find(text, self._last_found)
-        if found < 0:
-            found = self._everything.find(text, 0, self._last_found + len(text))
-        if found >= 0:
-            self._last_found = found
-        return found >= 0
-
-    def has_object(self, value: dict[Any, Any] | list[Any]) -> bool:
-        """Tells whether this is a tool, a call's arguments or the like, which a template is handed whole."""
-        if id(value) in self._objects:
-            return True
-        return _outline(value) in self._outlines and _to_json(value) in self._objects_as_json
-
-    def has_piece(self, key: str, value: Any) -> bool:
-        """Tells whether a value is part of a longer text, or of data that was written as JSON."""
-        everything, text = self._everything, str(value).strip()
-        is_sure = key in _TEXT_KEYS or len(text) >= _DISTINCTIVE_LENGTH
-        if self._contains(text if is_sure else f"\n{text}\n"):
-            return True
-        as_json = json.dumps(value, ensure_ascii=False, default=str)
-        return (is_sure or f'"{key}"' in everything) and self._contains(as_json)
-
-
 @dataclass
 class _Audit:
     """One column's values, sorted into used and unused."""
 
-    said: _Said
+    held: HeldValues
     bookkeeping: frozenset[str]
     options: ChatOptions
     texts: set[str] = field(default_factory=set)  # that the conversation holds as they are
@@ -193,7 +119,7 @@ class _Audit:
 
     @cached_property
     def wholes(self) -> set[str]:
-        return self.texts | {_to_json(value).decode() for value in self.objects}
+        return self.texts | {to_json(value).decode() for value in self.objects}
 
     @cached_property
     def used_length(self) -> int:
@@ -205,9 +131,9 @@ class _Audit:
 
     def _visit(self, key: str, value: Any, path: str | None) -> bool:
         """Sorts the value under a key, and tells whether any of it is used. Inside a message, `path` is None."""
-        if not isinstance(value, _CONTAINERS):
+        if not isinstance(value, CONTAINERS):
             return self._visit_scalar(key, value, path)
-        if self.said.has_object(value):
+        if self.held.has_object(value):
             self.objects.append(value)
             return True
         if isinstance(value, dict):
@@ -221,7 +147,7 @@ class _Audit:
                 len(item) == 2
                 and "role" in item
                 and type(text := item.get("content")) is str
-                and text in self.said.texts
+                and text in self.held.texts
             ):
                 self.texts.add(text)  # nearly every message
                 is_used = True
@@ -237,7 +163,7 @@ class _Audit:
         for key, value in fields.items():
             if key == "role":
                 continue
-            if type(value) is str and value in self.said.texts:  # the commonest case, ahead of the slower ones
+            if type(value) is str and value in self.held.texts:  # the commonest case, ahead of the slower ones
                 if value and not value.isspace():
                     self.texts.add(value)
                     is_used = True
@@ -258,7 +184,7 @@ class _Audit:
         name, snake_case = spellings(key)
         if not flags.says_context(snake_case, value) or role_of(self._message, self.options) not in (None, "assistant"):
             return False
-        return name != snake_case or not self.said.has_context
+        return name != snake_case or not self.held.has_context
 
     def _name_as_a_whole(self, key: str, value: Any, named_before: int) -> None:
         """Names a key of which nothing is used, such as `usage`, in place of the keys inside it."""
@@ -268,14 +194,14 @@ class _Audit:
 
     def _visit_scalar(self, key: str, value: Any, path: str | None) -> bool:
         text = str(value)
-        if text in self.said.texts:
+        if text in self.held.texts:
             self.texts.add(text)
             return True
-        if (decoded := _decoded(value)) is not None and not self.said.has_piece(key, value):
+        if (decoded := _decoded(value)) is not None and not self.held.has_piece(key, value):
             return self._visit(key, decoded, path)
         if key in self.unused_fields or path in self.unused_paths:
             return False  # it is named already, and a search that fails reads the whole conversation
-        if self.said.has_piece(key, value):
+        if self.held.has_piece(key, value):
             self.pieces.add(text.strip())
             return True
         if path is None:
@@ -291,11 +217,6 @@ def _is_echo(audit: _Audit, audits: Iterable[_Audit]) -> bool:
     return audit.wholes <= given and all(any(piece in text for text in given) for piece in audit.pieces)
 
 
-def _outline(value: dict[Any, Any] | list[Any]) -> tuple[int, Any]:
-    """Returns what tells most objects apart at a glance: the size and the first key."""
-    return len(value), next(iter(value), None) if isinstance(value, dict) else None
-
-
 @lru_cache(4096)
 def _is_in_tool_list(path: str | None) -> bool:
     return path is not None and not _TOOL_LIST_KEYS.isdisjoint(path.lower().split("."))
@@ -304,7 +225,7 @@ def _is_in_tool_list(path: str | None) -> bool:
 def _holds_value(value: Any) -> bool:
     if isinstance(value, str):
         return value not in ("", "[]", "{}") and not value.isspace()
-    if isinstance(value, _CONTAINERS):
+    if isinstance(value, CONTAINERS):
         return bool(value)
     return value is not None and value == value  # pandas writes a missing value as NaN
 

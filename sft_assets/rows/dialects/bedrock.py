@@ -8,7 +8,7 @@ from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation
 from sft_assets.rows.dialects import messages
-from sft_assets.rows.dialects.fields import Row, as_json_text, lower_keys
+from sft_assets.rows.dialects.fields import Row, as_json_text, lower_keys, without
 from sft_assets.rows.dialects.nested import (
     Object,
     as_list,
@@ -26,7 +26,6 @@ from sft_assets.rows.dialects.translation import (
     Remarks,
     function_tool,
     with_response,
-    without,
 )
 
 BOOKKEEPING = frozenset(

@@ -6,6 +6,7 @@ from typing import Any
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
+from sft_assets.rows.dialects.fields import without
 from sft_assets.rows.dialects.nested import Object, peek
 from sft_assets.rows.dialects.translation import (
     HIDDEN_REASONING,
@@ -13,7 +14,6 @@ from sft_assets.rows.dialects.translation import (
     UNFINISHED_ANSWER,
     Remarks,
     read_translated,
-    without,
 )
 
 BOOKKEEPING = frozenset(

@@ -5,8 +5,9 @@ import re
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
 from sft_assets.rows.dialects import response_items
+from sft_assets.rows.dialects.fields import without
 from sft_assets.rows.dialects.nested import Object, as_list, as_object, peek
-from sft_assets.rows.dialects.translation import OTHER_EVENTS, Remarks, without
+from sft_assets.rows.dialects.translation import OTHER_EVENTS, Remarks
 
 _ITEM_METADATA = ("metadata", "internal_chat_message_metadata_passthrough")
 BOOKKEEPING = response_items.BOOKKEEPING | {"ordinal", *_ITEM_METADATA}

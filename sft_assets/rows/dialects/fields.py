@@ -85,3 +85,7 @@ def as_text(value: Any, what: str) -> str:
 
 def is_false(value: Any) -> bool:
     return value == 0 or (isinstance(value, str) and value.strip().lower() in ("false", "0"))
+
+
+def without(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in keys}

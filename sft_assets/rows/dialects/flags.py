@@ -5,9 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
+from sft_assets.core.spans import Span
 from sft_assets.rows.dialects.fields import Row, from_json
-from sft_assets.rows.dialects.pieces import Piece, Span, leave_untrained
+from sft_assets.rows.dialects.pieces import Piece, leave_untrained
 
 # 0 or false makes context.
 _WEIGHTS = (
@@ -28,12 +29,10 @@ _OF_ANSWERS_ONLY = ("loss_scale", "step_loss_mask", _MASK)  # on other turns the
 KEYS = frozenset({*_WEIGHTS, _MASKED, _MASK, *_DETAILS})
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
-_NO_KEY_HELPS = "No key changes that. If it is as it should be, set `ignore_fields: [{subject}]`."
-ODD_WEIGHT = Note(
+ODD_WEIGHT = ignorable(
     "odd_weight",
     "{subject} is neither 0 nor 1, and counts as 1, since a token is either trained or not",
-    "ignore_fields",
-    _NO_KEY_HELPS,
+    "No key changes that.",
 )
 UNCLEAR_FLAG = Note(
     "unclear_flag",
@@ -41,11 +40,8 @@ UNCLEAR_FLAG = Note(
     "ignore_fields",
     "In the data, `weight: 0` makes an answer context. If all are to be trained, set `ignore_fields: [{subject}]`.",
 )
-TRAINED_PROMPT = Note(
-    "trained_prompt",
-    "{subject} asks to train a message that is no answer, and the flag is not followed",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
+TRAINED_PROMPT = ignorable(
+    "trained_prompt", "{subject} asks to train a message that is no answer, and the flag is not followed"
 )
 
 
@@ -111,15 +107,15 @@ def _trained_ranges(value: Any, what: str) -> list[Span]:
     spans = []
     for detail in details if isinstance(details, list) else [details]:
         match detail:
-            case {"begin_offset": int(first), "end_offset": int(last), "train": flag} if 0 <= first <= last and _number(
-                flag
-            ) in (0, 1):
-                if _number(flag):
-                    spans.append((first, last + 1))
+            case {"begin_offset": int(first), "end_offset": int(last), "train": flag} if 0 <= first <= last:
+                weight = _number(flag)
             case _:
-                raise RowRejected(
-                    "bad_field", f"{what} should list `begin_offset`, `end_offset` and `train`, not {detail!r:.60}"
-                )
+                weight = None
+        if weight not in (0, 1):
+            problem = f"{what} should list `begin_offset`, `end_offset` and `train`, not {detail!r:.60}"
+            raise RowRejected("bad_field", problem)
+        if weight:
+            spans.append((first, last + 1))
     return spans
 
 

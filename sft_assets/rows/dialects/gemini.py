@@ -5,7 +5,7 @@ from typing import Any
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
-from sft_assets.rows.dialects.fields import Row, as_json_text, first_present
+from sft_assets.rows.dialects.fields import Row, as_json_text, first_present, without
 from sft_assets.rows.dialects.messages import with_context
 from sft_assets.rows.dialects.nested import (
     Object,
@@ -28,7 +28,6 @@ from sft_assets.rows.dialects.translation import (
     read_translated,
     result_turn,
     with_response,
-    without,
 )
 
 BOOKKEEPING = frozenset(

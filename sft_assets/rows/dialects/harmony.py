@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import Role
 from sft_assets.rows.conversation import ToolCall
-from sft_assets.rows.dialects.fields import Row, as_text, from_json, lower_keys
+from sft_assets.rows.dialects.fields import Row, as_text, from_json, lower_keys, without
 from sft_assets.rows.dialects.pieces import Piece, aside_if_known
 
 KEYS = frozenset({"channel", "recipient"})
@@ -20,12 +20,11 @@ _UNWRITTEN_SETTINGS = ("conversation_start_date", "knowledge_cutoff", "channel_c
 _NOT_TOOLS = ("", "all", "user", "assistant")
 _PARAGRAPH = "\n\n"
 
-SYSTEM_SETTINGS = Note(
+SYSTEM_SETTINGS = ignorable(
     "system_settings",
     "Harmony's {subject} is no message: a template is given only its `model_identity`, `reasoning_effort` and "
     "`builtin_tools`, and may not read those",
-    "ignore_fields",
-    "No key writes the rest. If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "No key writes the rest.",
 )
 
 
@@ -34,7 +33,7 @@ def without_author(turn: Row) -> Row:
     author = turn.get("author")
     if not isinstance(author, dict) or author.get("role") is None or turn.get("role") is not None:
         return turn
-    return {key: value for key, value in turn.items() if key != "author"} | lower_keys(author)
+    return without(turn, "author") | lower_keys(author)
 
 
 def on_channel(piece: Piece, turn: Row) -> Piece:

@@ -5,7 +5,7 @@ from typing import Any
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import Note
 from sft_assets.recipe.source import ChatOptions
-from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.dialects.fields import Row, without
 
 _LABEL_ZERO = Note(
     "label_zero",
@@ -27,7 +27,7 @@ def read_label(row: Row, options: ChatOptions) -> tuple[Row, tuple[Note, ...]]:
             raise RowRejected("marked_bad", "`label` is false, which marks a bad answer")
         if label != "true":  # it may as well be the number of a class
             return row, (_LABEL_ZERO,) if label in _BAD else ()
-        return _without(row, "label"), ()
+        return without(row, "label"), ()
 
     rest, is_good = read_vote(row, options)
     if not is_good:
@@ -42,7 +42,7 @@ def read_vote(row: Row, options: ChatOptions) -> tuple[Row, bool]:
     label = _spelling(row.get(column))
     if label not in _GOOD and label not in _BAD:
         raise RowRejected("bad_field", f"`{column}` should be true, false, 1 or 0, not {row.get(column)!r:.60}")
-    return _without(row, column), label in _GOOD
+    return without(row, column), label in _GOOD
 
 
 def vote_column(row: Row, options: ChatOptions) -> str:
@@ -54,7 +54,3 @@ def vote_column(row: Row, options: ChatOptions) -> str:
 
 def _spelling(value: Any) -> str:
     return str(value).strip().lower()
-
-
-def _without(row: Row, column: str) -> Row:
-    return {name: value for name, value in row.items() if name != column}

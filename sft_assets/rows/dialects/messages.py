@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import WHOLE_DOCUMENT, Note
+from sft_assets.core.notes import WHOLE_DOCUMENT, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text, from_json, from_json_or_python
@@ -22,11 +22,8 @@ PAIR_AMONG_CHAT = (
     "a `chosen`/`rejected` pair among chat. A source with `kind: chat` and no `column` trains on `chosen`."
 )
 
-ANSWER_APART = Note(
-    "answer_apart",
-    "only the turns are trained, and not the answer in the column {subject}",
-    "ignore_fields",
-    "No key joins them. If that is as it should be, set `ignore_fields: [{subject}]`.",
+ANSWER_APART = ignorable(
+    "answer_apart", "only the turns are trained, and not the answer in the column {subject}", "No key joins them."
 )
 
 

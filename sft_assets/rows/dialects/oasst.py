@@ -4,23 +4,20 @@ import math
 from typing import Any
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation
-from sft_assets.rows.dialects.fields import Row, first_present, is_false
+from sft_assets.rows.dialects.fields import Row, first_present, is_false, without
 from sft_assets.rows.dialects.messages import with_context
 from sft_assets.rows.dialects.nested import Object, as_list, as_object, decoded, peek, turns_are_elsewhere
-from sft_assets.rows.dialects.translation import Remarks, read_translated, spoken_turn, without
+from sft_assets.rows.dialects.translation import Remarks, read_translated, spoken_turn
 
 BOOKKEEPING = frozenset(
     {"lang", "review_count", "review_result", "deleted", "rank", "synthetic", "model_name", "emojis", "labels"}
     | {"events", "detoxify", "tree_state", "origin"}
 )
-OTHER_REPLIES = Note(
-    "other_replies",
-    "only the best-ranked path of a tree is trained, and its other {subject} are not",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
+OTHER_REPLIES = ignorable(
+    "other_replies", "only the best-ranked path of a tree is trained, and its other {subject} are not"
 )
 _NODE_KEYS = BOOKKEEPING | {"text", "replies", "message_id", "parent_id", "user_id", "message_tree_id", "created_date"}
 _ASKERS = ("prompter", "user", "human")

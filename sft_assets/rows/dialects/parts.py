@@ -5,7 +5,7 @@ from typing import Any, TypeGuard
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import ChatOptions, Role
 from sft_assets.rows.conversation import ToolCall
 from sft_assets.rows.dialects import flags, harmony
@@ -28,16 +28,12 @@ _REASONING_TYPES = ("thinking", "reasoning", "reasoning_text", "summary_text")
 _MEDIA = ("image", "audio", "video", "document", "file")
 _MEDIA_TYPES = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url")
 
-_NO_KEY_READS_IT = "No key reads it. If that is as it should be, set `ignore_fields: [{subject}]`."
-REDACTED_REASONING = Note(
+REDACTED_REASONING = ignorable(
     "redacted_reasoning",
     "reasoning is encrypted, as {subject}, so its answer is trained without it",
-    "ignore_fields",
-    _NO_KEY_READS_IT,
+    "No key reads it.",
 )
-CITATION = Note(
-    "citation", "a part of type {subject} cites a source, and is left out", "ignore_fields", _NO_KEY_READS_IT
-)
+CITATION = ignorable("citation", "a part of type {subject} cites a source, and is left out", "No key reads it.")
 _PASSED_OVER = {"redacted_thinking": REDACTED_REASONING, "reference": CITATION, "tool_reference": CITATION}
 
 

@@ -5,16 +5,14 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
+from sft_assets.core.spans import Span, merge_spans
 from sft_assets.rows.conversation import Message
 
-Span = tuple[int, int]
-
-FLAGGED_ALONE = Note(
+FLAGGED_ALONE = ignorable(
     "flagged_alone",
     "an answer's {subject} is flagged as context, which only text can be alone, so none of that answer is trained",
-    "ignore_fields",
-    "No key trains the rest of it. If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "No key trains the rest of it.",
 )
 _MESSAGE_FIELDS = len(Message.__struct_fields__)
 
@@ -128,12 +126,7 @@ def leave_untrained(answer: Piece, spans: Sequence[Span]) -> Piece:
     """Makes these spans of an answer's text context. If nothing else is left of it, its end is context too."""
     if not spans or not answer.trainable:
         return answer
-    merged: list[Span] = []
-    for start, stop in sorted([*answer.untrained, *spans]):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
-        else:
-            merged.append((start, stop))
+    merged = merge_spans([*answer.untrained, *spans])
     if merged == [(0, len(answer.content))] and not has_more_than_text(answer):
         return replace(answer, trainable=False, untrained=())
     return replace(answer, untrained=tuple(merged))

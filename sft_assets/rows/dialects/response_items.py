@@ -3,10 +3,10 @@
 from typing import Any
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
-from sft_assets.rows.dialects.fields import as_json_text, as_text, first_present
+from sft_assets.rows.dialects.fields import as_json_text, as_text, first_present, without
 from sft_assets.rows.dialects.nested import Object, as_list, as_object
 from sft_assets.rows.dialects.translation import (
     HIDDEN_REASONING,
@@ -16,19 +16,13 @@ from sft_assets.rows.dialects.translation import (
     read_translated,
     result_turn,
     spoken_turn,
-    without,
 )
 
 BOOKKEEPING = frozenset(
     {"phase", "annotations", "logprobs", "encrypted_content", "caller", "created_by", "server_label", "execution"}
     | {"prompt_token_ids", "generation_token_ids", "generation_log_probs"}  # NeMo Gym's
 )
-REASONING_SUMMARY = Note(
-    "reasoning_summary",
-    "the reasoning itself is trained, and its {subject} is not",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
-)
+REASONING_SUMMARY = ignorable("reasoning_summary", "the reasoning itself is trained, and its {subject} is not")
 
 # The tools that OpenAI defines and the caller runs, by their call's type: a name, and the key of the arguments.
 _LOCAL_TOOLS = {

@@ -5,7 +5,7 @@ from typing import Any
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation
 from sft_assets.rows.dialects import response_items
-from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.dialects.fields import Row, without
 from sft_assets.rows.dialects.messages import read_history, with_context
 from sft_assets.rows.dialects.nested import Object, as_list, as_object, decoded, peek, turns_are_elsewhere
 from sft_assets.rows.dialects.response_items import is_item, read_items
@@ -16,7 +16,6 @@ from sft_assets.rows.dialects.translation import (
     Remarks,
     function_tool,
     with_response,
-    without,
 )
 
 BOOKKEEPING = response_items.BOOKKEEPING | {"object", "usage", "incomplete_details"}

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import Row, as_text
@@ -15,11 +15,8 @@ _RESPONSE_COLUMNS = (
     *("text", "completion", "content"),
 )
 
-OTHER_RESPONSES = Note(
-    "other_responses",
-    "{subject} lists several answers, and only the first is trained",
-    "ignore_fields",
-    "No key trains the others. If that is as it should be, set `ignore_fields: [{subject}]`.",
+OTHER_RESPONSES = ignorable(
+    "other_responses", "{subject} lists several answers, and only the first is trained", "No key trains the others."
 )
 
 

@@ -7,44 +7,29 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.messages import read_messages
 from sft_assets.rows.dialects.nested import Object
 from sft_assets.rows.dialects.pieces import as_piece, join
 
-_IF_MEANT = "If that is as it should be, set `ignore_fields: [{subject}]`."
-HIDDEN_REASONING = Note(
-    "hidden_reasoning",
-    "the reasoning in {subject} is encrypted, so it is not trained",
-    "ignore_fields",
-    "No key can read it. " + _IF_MEANT,
+HIDDEN_REASONING = ignorable(
+    "hidden_reasoning", "the reasoning in {subject} is encrypted, so it is not trained", "No key can read it."
 )
-BUILT_IN_TOOL = Note(
-    "built_in_tool",
-    "the provider's own tool {subject} has no definition, so it is not listed",
-    "ignore_fields",
-    _IF_MEANT,
-)
-STORED_CONTEXT = Note(
+BUILT_IN_TOOL = ignorable("built_in_tool", "the provider's own tool {subject} has no definition, so it is not listed")
+STORED_CONTEXT = ignorable(
     "stored_context",
     "{subject} points to context that the provider stored, so the answer is trained without it",
-    "ignore_fields",
-    "No key can fetch it. " + _IF_MEANT,
+    "No key can fetch it.",
 )
-UNFINISHED_ANSWER = Note(
+UNFINISHED_ANSWER = ignorable(
     "unfinished_answer",
     "{subject} says that the answer was cut off, yet it is trained as a whole one",
-    "ignore_fields",
-    "No key leaves such rows out. " + _IF_MEANT,
+    "No key leaves such rows out.",
 )
-OTHER_ANSWERS = Note(
-    "other_answers", "only the best of the {subject} is trained, or else the first", "ignore_fields", _IF_MEANT
-)
-OTHER_EVENTS = Note(
-    "other_events", "the log's events of the kind {subject} are not trained", "ignore_fields", _IF_MEANT
-)
+OTHER_ANSWERS = ignorable("other_answers", "only the best of the {subject} is trained, or else the first")
+OTHER_EVENTS = ignorable("other_events", "the log's events of the kind {subject} are not trained")
 
 
 @dataclass
@@ -79,10 +64,6 @@ def call_turn(call_id: Any, name: Any, arguments: Any) -> Object:
 def result_turn(call_id: Any, content: Any, name: Any = None) -> Object:
     turn = {"role": "tool", "content": content, "tool_call_id": call_id, "name": name}
     return {key: value for key, value in turn.items() if value is not None}
-
-
-def without(fields: Object, *keys: str) -> Object:
-    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def spoken_turn(fields: Object, where: str) -> Object:

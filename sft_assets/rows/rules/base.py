@@ -35,9 +35,12 @@ class Rule(ABC):
 
 
 class Texts(Protocol):
-    """The way to the texts in a row's content, which its kind knows."""
+    """What rules need of a kind of row: how to read and edit the texts in its content."""
 
     roles: tuple[str, ...]
+    has_prompts: bool
+
+    def on_prompt(self, rule: Rule) -> Rule: ...
 
     def texts(self, content: Any) -> list[RoleText]: ...
 

@@ -11,19 +11,14 @@ from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import ignorable
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import SYNTAX_ERRORS, ColumnCode, ColumnSandbox, syntax_error
 from sft_assets.rows.columns import EACH, is_null
 from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.rows.rules.comparing import as_number, compare, is_missing, is_true, unless_false
 
-NO_VALUE = Note(
-    "no_value",
-    "`where` found no value for {subject}, and took it as null",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
-)
+NO_VALUE = ignorable("no_value", "`where` found no value for {subject}, and took it as null")
 _MOST_VALUES_SHOWN = 4
 # By operator, the tests that compare as it does: `score is gt 3`, or `selectattr("score", ">", 3)`.
 _COMPARING_TESTS = {

@@ -10,7 +10,7 @@ from sft_assets.core.notes import Note
 from sft_assets.recipe.source import FileOptions, SourceSpec
 from sft_assets.sources import units
 from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, suffix_of
-from sft_assets.sources.readers import columnar, delimited, event_log, json_array, json_lines, plain_text
+from sft_assets.sources.readers import arrow, delimited, event_log, json_array, json_lines, parquet, plain_text
 from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import Blank, ParsedRows, Unit, naming_file_in_errors
 
@@ -35,14 +35,14 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
         if kind == "parquet":
-            yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
+            yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
             return
         with file.open(whole) as source:
             stream = Stream(file, source, spec.encoding)
             if stream.magic.startswith(b"PAR1") and kind != "text":
-                yield from columnar.parquet_units(file, wanted, unit_bytes, whole)
+                yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
             elif kind == "arrow":
-                yield from columnar.arrow_units(file, stream, wanted, unit_bytes)
+                yield from arrow.arrow_units(file, stream, wanted, unit_bytes)
             elif stream.head.startswith(b"version https://git-lfs"):
                 raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
             elif kind == "csv":
@@ -92,7 +92,7 @@ def stored_columns(file: DataFile, spec: SourceSpec) -> list[str] | None:
         if kind == "parquet" or source.read(4) == b"PAR1":
             return pq.ParquetFile(source).schema_arrow.names
         source.seek(0)
-        return columnar.open_arrow(Stream(file, source, None)).schema.names if kind == "arrow" else None
+        return arrow.open_arrow(Stream(file, source, None)).schema.names if kind == "arrow" else None
 
 
 def format_of(file: DataFile, spec: SourceSpec) -> str | None:

@@ -1,19 +1,18 @@
 """CSV and TSV. Every cell stays the text that was typed."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any
 
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Note
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources import units
-from sft_assets.sources.files import CardOptions, DataFile, suffix_of
+from sft_assets.sources.files import CardOptions, DataFile
+from sft_assets.sources.readers.delimited_layout import find_layout, has_spaced_header, has_title
 from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
 from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, limit_junk, too_large
@@ -32,36 +31,20 @@ SWALLOWED_ROWS = Note(
     "If quotes are just text, set `quotes: false`.",
     unit="file",
 )
-_EXCEL_DELIMITER_LINE = re.compile(r'"?sep=."?')
-_FAMILIAR_COLUMNS = {
-    "text",
-    "content",
-    "messages",
-    "conversations",
-    "instruction",
-    "prompt",
-    "input",
-    "output",
-    "query",
-}
-_TITLE_LINES = 10
 _UNDECODED = re.compile("[\udc80-\udcff]")
-
-_Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
 def csv_units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int) -> Iterator[Unit]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * units.MAX_ROW_BYTES))
     head = stream.head.decode(errors="replace")
-    delimiter, header_line = _sniff(file, head, spec)
+    delimiter, header_line = find_layout(file, head, spec)
     card = file.card or CardOptions()
-    notes = [TITLE.about(str(header_line))] if not spec.header_line and _has_title(head, header_line) else []
+    notes = [TITLE.about(str(header_line))] if not spec.header_line and has_title(head, header_line) else []
     records = csv.reader(
         islice(_decoded_lines(stream), header_line - 1, None),
         delimiter=delimiter,
         strict=True,
-        skipinitialspace=card.skipinitialspace
-        or (card.has_header and _has_spaced_header(head, delimiter, header_line)),
+        skipinitialspace=card.skipinitialspace or (card.has_header and has_spaced_header(head, delimiter, header_line)),
         quotechar=card.quotechar,
         escapechar=card.escapechar,
         doublequote=card.doublequote,
@@ -89,11 +72,6 @@ def csv_units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int)
         ) from None
 
 
-def _has_title(head: str, header_line: int) -> bool:
-    lines_above = (line.strip() for line in head.split("\n")[: header_line - 1])
-    return any(line.strip(",;|\t") and not _EXCEL_DELIMITER_LINE.fullmatch(line) for line in lines_above)
-
-
 def _decoded_lines(stream: Stream) -> Iterator[str]:
     """Yields the lines as text. Bad bytes are kept as surrogates, so that `_row` rejects only their row."""
     is_crlf = stream.head.partition(b"\n")[0].endswith(b"\r")
@@ -102,15 +80,6 @@ def _decoded_lines(stream: Stream) -> Iterator[str]:
             if is_crlf:
                 line = line.replace(b"\r\n", b"\n")
             yield line.decode(errors="surrogateescape")
-
-
-def _has_spaced_header(head: str, delimiter: str, header_line: int) -> bool:
-    """Returns whether the header is typed as `a, b`, which says that the space belongs to the delimiter."""
-    lines = head.split("\n")
-    if header_line > len(lines):
-        return False
-    header = lines[header_line - 1]
-    return 0 < header.count(delimiter) == header.count(f"{delimiter} ")
 
 
 def _column_names(file: DataFile, cells: list[str], header_line: int) -> list[str]:
@@ -169,80 +138,3 @@ def _row(header: list[str], cells: list[str], fewest_cells: int) -> Any:
     if len(cells) < fewest_cells or any(cells[len(header) :]):
         return RowRejected("bad_columns", f"{len(cells)} cells under {len(header)} columns: {text[:60]!r}")
     return {name: cell for name, cell in zip(header, cells, strict=False) if name or cell}
-
-
-@dataclass(frozen=True, order=True)
-class _Fit:
-    """How well a delimiter makes a table of the first records. The fields are in order of importance."""
-
-    has_known_header: bool
-    is_regular: bool  # at least half of the records have the same width, of several cells
-    records_of_width: int
-    width: int  # the commonest number of cells
-
-
-def _sniff(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
-    """Returns the delimiter and the line of the header, which may have a title above it."""
-    usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
-    candidates = spec.delimiter or (usual[0] if file.card and file.card.header_line else usual)
-    named_columns = (spec.column, spec.prompt, spec.completion, *(spec.columns or ()))
-    known = {name.lower() for name in named_columns if name} or _FAMILIAR_COLUMNS
-
-    tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in candidates}
-    fits = {delimiter: _fit(table, known) for delimiter, table in tables.items()}
-    best = max(fits, key=lambda delimiter: fits[delimiter])
-    if fits[best].has_known_header or fits[best].is_regular:
-        return best, spec.header_line or _find_header(tables[best], fits[best].width, known)
-
-    # No delimiter makes a table, so the file has one column.
-    default = candidates[0]
-    for line, cells in tables[default][:2]:
-        if _names_a_column(cells, known):
-            return default, spec.header_line or line
-    first_line = tables[best][0][0] if tables[best] else 1
-    return default, spec.header_line or first_line
-
-
-def _fit(table: list[_Record], known: set[str]) -> _Fit:
-    widths = Counter(len(cells) for _, cells in table)
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    return _Fit(
-        has_known_header=any(len(cells) > 1 and _names_a_column(cells, known) for _, cells in table[:_TITLE_LINES]),
-        is_regular=width > 1 and 2 * widths[width] >= len(table),
-        records_of_width=widths[width],
-        width=width,
-    )
-
-
-def _find_header(table: list[_Record], width: int, known: set[str]) -> int:
-    """Returns the first line that names a known column or is full, so that no row of data is taken for the header.
-
-    A full line is a title after all if a gap and a known header follow it.
-    """
-    for (line, cells), (next_line, next_cells) in pairwise([*table, (0, [])]):
-        if len(cells) > 1 and _names_a_column(cells, known):
-            return line
-        is_full = len(cells) >= width and (bool(cells[width - 1]) or sum(map(bool, cells)) > 1)
-        is_title = next_line > line + 1 and _names_a_column(next_cells, known)
-        if is_full and not is_title:
-            return line
-    return 1
-
-
-def _names_a_column(cells: list[str], known: set[str]) -> bool:
-    return any(cell.strip().lower() in known for cell in cells)
-
-
-def _first_records(head: str, delimiter: str, header_line: int | None) -> list[_Record]:
-    """Returns the records among the first hundred that are not empty, from `header_line` on."""
-    reader = csv.reader(io.StringIO(head, newline="\n"), delimiter=delimiter)
-    records = []
-    line = 1
-    try:
-        for cells in islice(reader, 100):
-            if any(cells) and line >= (header_line or 1):
-                records.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error:
-        pass
-    return records

@@ -5,7 +5,8 @@ from typing import BinaryIO
 
 import pyarrow.parquet as pq
 
-from sft_assets.sources.excerpt import Span, read_span
+from sft_assets.core.spans import Span
+from sft_assets.sources.partial_file import read_span
 
 _TRAILER_BYTES = 8  # the footer's length, and PAR1
 _OLD_WRITERS_SLACK = 100  # parquet-mr before 1.2.9 left a dictionary's header out of a chunk's size

@@ -9,7 +9,7 @@ from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
 from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text
 from sft_assets.rows.dialects.messages import read_messages
-from sft_assets.rows.dialects.prompt_columns import (
+from sft_assets.rows.prompted.prompt_columns import (
     PromptColumns,
     joins_bare,
     read_prompt_columns,

@@ -6,46 +6,41 @@ from typing import Any
 from msgspec.structs import replace
 
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows import dialects
 from sft_assets.rows.answered import Pair, Vote
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects import swift
 from sft_assets.rows.dialects.accounting import with_unused, with_unused_columns
-from sft_assets.rows.dialects.answer_start import (
+from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.dialects.label import read_vote
+from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
+from sft_assets.rows.doubts import doubts_about
+from sft_assets.rows.prompted.answer_start import (
     require_answer,
     start_of_answers,
     start_of_last_answer,
     without_repeated_prompt,
 )
-from sft_assets.rows.dialects.fields import Row
-from sft_assets.rows.dialects.label import read_vote
-from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
-from sft_assets.rows.dialects.pair_doubts import doubts_about_prompt, doubts_about_repeats, doubts_about_scores
-from sft_assets.rows.dialects.pair_sides import Sides, read_sides, side_columns
-from sft_assets.rows.dialects.prompt_columns import (
+from sft_assets.rows.prompted.pair_doubts import doubts_about_prompt, doubts_about_repeats, doubts_about_scores
+from sft_assets.rows.prompted.pair_sides import Sides, read_sides, side_columns
+from sft_assets.rows.prompted.prompt_columns import (
     joins_bare,
     read_open_transcript,
     read_prompt_columns,
     turns_in,
     with_input_unwrapped,
 )
-from sft_assets.rows.doubts import doubts_about
 
-ANSWER_UNUSED = Note(
-    "answer_unused",
-    "the last {subject} is no part of the prompt, and is not used",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
-    "answer",
+ANSWER_UNUSED = ignorable(
+    "answer_unused", "the last {subject} is no part of the prompt, and is not used", subject="answer"
 )
-FLAGS_UNHEEDED = Note(
+FLAGS_UNHEEDED = ignorable(
     "flags_unheeded",
     "an answer's {subject} keep some of it out of the loss, but here an answer counts as a whole",
-    "ignore_fields",
-    "No key heeds them. If that is as it should be, set `ignore_fields: [{subject}]`.",
-    "flags",
+    "No key heeds them.",
+    subject="flags",
 )
 PROMPT_ANSWERED = Note(
     "prompt_answered",

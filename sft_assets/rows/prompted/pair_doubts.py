@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import Note, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Message
 from sft_assets.rows.dialects.fields import Row
-from sft_assets.rows.dialects.pair_sides import Sides
-from sft_assets.rows.dialects.prompt_columns import QUESTION_COLUMNS, read_open_transcript
+from sft_assets.rows.prompted.pair_sides import Sides
+from sft_assets.rows.prompted.prompt_columns import QUESTION_COLUMNS, read_open_transcript
 
 EQUAL_SCORES = Note(
     "equal_scores",
@@ -22,17 +22,11 @@ LOWER_SCORE = Note(
     "ignore_fields",
     EQUAL_SCORES.advice,
 )
-PROMPT_APART = Note(
-    "prompt_apart",
-    "the column {subject} holds text that is no part of the prompt",
-    "ignore_fields",
-    "If that is as it should be, set `ignore_fields: [{subject}]`.",
-)
-PROMPT_UNUSED = Note(
+PROMPT_APART = ignorable("prompt_apart", "the column {subject} holds text that is no part of the prompt")
+PROMPT_UNUSED = ignorable(
     "prompt_unused",
     "the sides are whole conversations, so the prompt in {subject} is not used",
-    "ignore_fields",
-    "A `transform` can change their questions. If that is as it should be, set `ignore_fields: [{subject}]`.",
+    "A `transform` can change their questions.",
 )
 PROMPT_REPEATED = Note(
     "prompt_repeated",

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sft_assets.core.errors import RowRejected
 from sft_assets.rows.conversation import Message
 from sft_assets.rows.dialects.messages import with_context
-from sft_assets.rows.dialects.pair_sides import Sides, is_question
+from sft_assets.rows.prompted.pair_sides import Sides, is_question
 
 
 def start_of_answers(chosen: list[Message], rejected: list[Message], sides: Sides) -> int:

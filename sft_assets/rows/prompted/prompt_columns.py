@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import ChatOptions, Role
 from sft_assets.rows.conversation import Message
-from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text, from_json_or_python
+from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text, from_json_or_python, without
 from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, read_history, read_messages
 from sft_assets.rows.dialects.nested import peek
 from sft_assets.rows.dialects.turns import is_turn
@@ -34,7 +34,7 @@ def joins_bare(options: ChatOptions) -> bool:
 def with_input_unwrapped(row: Row) -> Row:
     """Returns a row with the `messages` and `tools` of OpenAI's `input` as columns."""
     if "input" in row and "messages" in (request := peek(row["input"])):
-        return {name: value for name, value in row.items() if name != "input"} | request
+        return without(row, "input") | request
     return row
 
 
