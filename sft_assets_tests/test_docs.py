@@ -1,68 +1,85 @@
-"""The docs stay true."""
+"""The docs stay true: each page is followed as support/manual.py says, and the reference is held to the code.
 
-import json
+defs/test_page.py runs the project of the two pages on Dagster. test_limits.py and test_reasons.py hold those two tables.
+"""
+
 import re
-import runpy
+import shutil
 from pathlib import Path
 
+import datasets
 import jsonschema
 import pytest
+import torch
 import yaml
+from transformers import LlamaConfig, LlamaForCausalLM
 
-from sft_assets import build
-from sft_assets.cli.init import write_example
 from sft_assets.recipe.model import Recipe
-from sft_assets_tests.support.tokenizers import EXAMPLE
+from sft_assets_tests.support.manual import REPOSITORY, SCHEMA, Reader
+from sft_assets_tests.support.tokenizers import CHATML, EXAMPLE
 
-REPOSITORY = Path(__file__).parents[1]
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-SCHEMA = json.loads((REPOSITORY / "docs/recipe.schema.json").read_text())
+PAGES = ["README.md", *sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("docs/**/*.md"))]
 
 
-def snippets(language):
-    pages = [page for page in PAGES if page.name != "dagster.md"]  # a whole project, which defs/test_page.py runs
-    return [code for page in pages for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+@pytest.fixture(scope="module")
+def model(tmp_path_factory, bpe):
+    folder = shutil.copytree(bpe, tmp_path_factory.mktemp("manual") / "model")
+    (folder / "chat_template.jinja").write_text(CHATML)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    LlamaForCausalLM(LlamaConfig(vocab_size=1000, **sizes)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def reader(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on so small a model, further threads only spin
+    yield Reader(model)
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(
+    ("guide", "result"),
+    [("sft", "runs/sft/checkpoint-2"), ("preference", "runs/dpo/checkpoint-2"), ("pretraining", "cache")],
+)
+def test_a_guide_goes_from_raw_files_to_its_trainer(reader, guide, result):
+    reader.follow(f"docs/{guide}.md")
+    assert any(Path(result).iterdir())
 
 
 def test_the_schema_is_current():
     assert Recipe.model_json_schema() == SCHEMA, "run `make docs`"
 
 
+def test_an_editor_accepts_the_shipped_recipes_and_no_misspelt_key():
+    for path in EXAMPLE.glob("*.yaml"):
+        jsonschema.validate(recipe := yaml.safe_load(path.read_text()), SCHEMA)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(recipe | {"worker": 2}, SCHEMA)
+
+
 def test_the_recipe_page_has_every_key_and_no_other():
-    page = (REPOSITORY / "docs/recipe.md").read_text()
+    page = (REPOSITORY / "docs/reference/recipe.md").read_text()
     keys = {key for section in (SCHEMA, *SCHEMA["$defs"].values()) for key in section.get("properties", ())}
     assert keys <= set(re.findall(r"`(\w+)`", page))
     assert {key for cell in re.findall(r"^\| (`[^|]*)", page, re.MULTILINE) for key in re.findall(r"\w+", cell)} <= keys
 
 
-def test_every_recipe_shown_or_shipped_is_valid_for_us_and_for_an_editor():
-    the_rest = {"tokenizer": {"name": "gpt2"}, "datasets": {"d": {"sources": ["*"], "outputs": ["jsonl"]}}}
-    shown = [the_rest | yaml.safe_load(text) for text in snippets("yaml")]
-    for recipe in [*shown, *(yaml.safe_load(path.read_text()) for path in EXAMPLE.glob("*.yaml"))]:
-        Recipe.model_validate(recipe)
-        jsonschema.validate(recipe, SCHEMA)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(recipe | {"worker": 2}, SCHEMA)
+def prose(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
 
 
-def test_every_python_snippet_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_example(Path("demo"))
-    build("demo")
-    names = {}
-    for code in snippets("python"):
-        (tmp_path / "snippet.py").write_text(code)
-        names |= runpy.run_path("snippet.py")
-    assert names["input_ids"].shape == (4, 512)
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    page = REPOSITORY / page
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         path = page.parent / target if target else page
         assert path.exists(), target
-        if anchor:
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
-                for heading in re.findall(r"^#+ (.*)", path.read_text().replace("`", ""), re.MULTILINE)
-            ]
+        assert not anchor or anchors(path).count(anchor) == 1, f"{target}#{anchor}"

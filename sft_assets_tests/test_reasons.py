@@ -25,7 +25,7 @@ def test_a_drop_with_an_undeclared_reason_is_refused():
 
 
 def test_the_docs_have_the_table():
-    assert (Path(__file__).parents[1] / "docs/reasons.md").read_text() == reasons_page(), "run `make docs`"
+    assert (Path(__file__).parents[1] / "docs/reference/reasons.md").read_text() == reasons_page(), "run `make docs`"
 
 
 def test_the_report_explains_the_drops_of_every_stage(space):

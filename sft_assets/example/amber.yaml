@@ -1,5 +1,5 @@
 # LLM360's Amber mix: six RedPajama folders, RefinedWeb and StarCoder's 92 folders, as 99 partitions.
-# It is over a trillion tokens: see docs/operating.md before you start it, or give each source a `limit`.
+# It is over a trillion tokens: see docs/reference/operating.md before you start it, or give each source a `limit`.
 root: out-amber
 
 tokenizer:

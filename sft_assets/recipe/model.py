@@ -1,4 +1,4 @@
-"""The recipe's top level. docs/recipe.md describes every key."""
+"""The recipe's top level. docs/reference/recipe.md describes every key."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self

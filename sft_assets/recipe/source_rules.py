@@ -1,4 +1,4 @@
-"""The keys of a source that filter and edit its rows. docs/filters.md describes them."""
+"""The keys of a source that filter and edit its rows. docs/reference/filters.md describes them."""
 
 import hashlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Prints docs/reasons.md, from the table of reasons."""
+"""Prints docs/reference/reasons.md, from the table of reasons."""
 
 from sft_assets.core.drops import REASONS
 
