@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sft_assets.curation.contamination import Contamination, Detector
-from sft_assets.curation.contamination_index import Item
+from sft_assets.curation.decontamination.detector import Contamination, Detector
+from sft_assets.curation.decontamination.ngram_index import Item
 from sft_assets.curation.words import words_of
 from sft_assets.recipe.curation import Decontamination
 

@@ -16,7 +16,7 @@ from benchmarks.measure import Measure, measure
 from sft_assets.core.drops import drops_to_arrow
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.segments import SEGMENT
-from sft_assets.mixing.hashing import salt_of, scramble
+from sft_assets.mixing.randomness import salt_of, scramble
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import select_all
 from sft_assets.shards.shard import TokenShard
@@ -28,7 +28,7 @@ from sft_assets.stages.mix import mix, save_plan
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.stages.write import write
 from sft_assets.store.atomic import save_record
-from sft_assets.store.fingerprint import Seal
+from sft_assets.store.seals import Seal
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.workers.workers import Workers

@@ -22,7 +22,7 @@ from sft_assets.recipe.selection import select_all
 from sft_assets.shards.stored import stored_index
 from sft_assets.shards.tally import add_tallies
 from sft_assets.stages.builds import build_folder
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.mix import mix, save_plan
 from sft_assets.stages.publish import publish
 from sft_assets.stages.tokenize import Tokenized

@@ -11,10 +11,10 @@ import numpy as np
 from sft_assets.checks.verdicts import Verdict
 from sft_assets.core.ragged import are_among, distinct, in_blocks, offsets_of
 from sft_assets.core.spill import buckets_of, gather, spill
-from sft_assets.mixing.candidates import first_entries
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.plan import PLACE, Leakage, PlanRecord, load_places
-from sft_assets.mixing.sides import row_ids
+from sft_assets.mixing.selecting.candidates import first_entries
+from sft_assets.mixing.selecting.split_keys import row_ids
 from sft_assets.mixing.steps import Steps, Task
 from sft_assets.recipe.mix import Validation
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
-from sft_assets.checks.part_faults import faults_of_parts
+from sft_assets.checks.example_faults import faults_of_parts
+from sft_assets.checks.message_lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.row_fates import check_row_table
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch

@@ -10,7 +10,7 @@ import typer
 
 from sft_assets.cli.document import Document, Failed, reserve_standard_output, write_document
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.core.system_errors import explaining_mishaps
 
 FAILED, WRONG_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 

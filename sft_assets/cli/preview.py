@@ -11,7 +11,8 @@ from sft_assets.cli.document import Document, Failed
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import RuleCount, rule_counts, unused_columns, warnings_of
 from sft_assets.kinds import kind_of
-from sft_assets.mixing.inputs import idle_dataset_keys, resolve_rules
+from sft_assets.mixing.mix_inputs import resolve_rules
+from sft_assets.mixing.recording.plan_warnings import idle_dataset_keys
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.load import load_recipe

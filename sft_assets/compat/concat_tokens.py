@@ -22,7 +22,7 @@ from sft_assets.compat.script import (
 )
 from sft_assets.core.errors import UserError
 from sft_assets.formats import jsonl
-from sft_assets.mixing.inputs import MixInputs
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.planner import NoExamples, make_plan
 from sft_assets.recipe.selection import Selection
 from sft_assets.store.store import Store

@@ -16,11 +16,11 @@ from pydantic import ValidationError
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
-from sft_assets.mixing.candidates import collect, usable
 from sft_assets.mixing.catalog import Catalog
-from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.job import Job
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan
+from sft_assets.mixing.selecting.candidates import collect, usable
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.ledger import LEDGER
 from sft_assets.recipe.model import Recipe

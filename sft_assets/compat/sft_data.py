@@ -24,8 +24,8 @@ from sft_assets.compat.script import (
 )
 from sft_assets.core.errors import UserError
 from sft_assets.formats import freqsft
-from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.listed import ListedOrder
+from sft_assets.mixing.listed_order import ListedOrder
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan
 from sft_assets.recipe.selection import Selection
 from sft_assets.stages.freeze import save_tokenizer

@@ -12,10 +12,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from sft_assets.core import template_work as work
+from sft_assets.core import template_budget as work
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.paths import MAX_TEMPLATE_BYTES
-from sft_assets.core.template_work import check_bits, check_length, measure, spend, spend_on_reading, spend_on_text
+from sft_assets.core.template_budget import check_bits, check_length, measure, spend, spend_on_reading, spend_on_text
 
 # A row that fails slowly is rejected. But a template that does so on every row would keep a build busy for days.
 MAX_SLOW_FAILURES = 3

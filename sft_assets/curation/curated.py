@@ -7,9 +7,9 @@ import msgspec
 import pyarrow as pa
 
 from sft_assets.core.notes import ReportedWarning
-from sft_assets.published.matches import MatchSample
+from sft_assets.published.manifest import MatchSample
 from sft_assets.store.atomic import load_record, save_record
-from sft_assets.store.fingerprint import Seal, all_hold
+from sft_assets.store.seals import Seal, all_hold
 
 DROPS_FILE = "drops.arrow"  # a record batch for each shard
 DROPS = pa.schema(

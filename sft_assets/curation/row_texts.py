@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.curation.signatures import BATCH_ROWS
+from sft_assets.curation.near_dedup.signatures import BATCH_ROWS
 from sft_assets.kinds.base import RowKind
 from sft_assets.rows.texts import RoleText
 from sft_assets.shards.shard import TokenShard

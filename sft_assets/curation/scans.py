@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.ragged import Ragged
-from sft_assets.curation.signatures import MINHASHES, Signatures
+from sft_assets.curation.near_dedup.signatures import MINHASHES, Signatures
 from sft_assets.store.atomic import new_file, save_record
-from sft_assets.store.fingerprint import Seal
+from sft_assets.store.seals import Seal
 
 CONTAMINATED = pa.schema({"key": pa.int64(), "detail": pa.string(), "match": pa.string(), "score": pa.float64()})
 

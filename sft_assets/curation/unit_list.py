@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from sft_assets.core.ragged import offsets_of
-from sft_assets.curation.links import LINK
+from sft_assets.curation.near_dedup.links import LINK
+from sft_assets.curation.near_dedup.signed_rows import SignedRows
 from sft_assets.curation.scans import ScannedUnit
-from sft_assets.curation.signed_rows import SignedRows
 
 _LIST = "units.msgpack"
 

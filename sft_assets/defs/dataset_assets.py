@@ -20,7 +20,7 @@ from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Target
 from sft_assets.stages.builds import build_folder
 from sft_assets.stages.changes import changes_of
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.mix import mix
 from sft_assets.stages.publish import publish
 from sft_assets.stages.read_back import output_verdicts

@@ -11,7 +11,7 @@ import dagster as dg
 import yaml
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explain_mishap, no_room
+from sft_assets.core.system_errors import explain_mishap, no_room
 from sft_assets.store.atomic import new_file
 from sft_assets.store.store import Store
 

@@ -26,13 +26,13 @@ from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.stored import seals_of, stored_index
-from sft_assets.stages.curate_keys import PinnedBenchmarks, save_benchmarks, save_curated
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks, save_benchmarks, save_curated
 from sft_assets.stages.freeze import freeze, save_tokenizer
 from sft_assets.stages.mix import save_plan
 from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.tokenize import Tokenized, save_indexes
 from sft_assets.stages.write import WrittenOutput, save_output
-from sft_assets.store.rot import seals_under
+from sft_assets.store.seals import seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 

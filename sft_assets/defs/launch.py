@@ -9,7 +9,7 @@ from typing import Any
 
 import dagster as dg
 
-from sft_assets.core.mishaps import explain_mishap
+from sft_assets.core.system_errors import explain_mishap
 from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
 from sft_assets.defs.names import Names

@@ -20,7 +20,7 @@ from sft_assets.published.manifest import Balance, Manifest
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.tokenizer import with_keys_of
 from sft_assets.sources.raw import RawSource
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.root import Root

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.core.system_errors import explaining_mishaps
 
 
 class _ToRunLog(logging.Handler):

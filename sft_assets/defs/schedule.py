@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.core.system_errors import explaining_mishaps
 from sft_assets.defs.names import Names
 from sft_assets.defs.tick import Loaded, Tick, plan_tick, some
 from sft_assets.defs.turns import close_killed_runs, running_runs

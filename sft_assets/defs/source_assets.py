@@ -17,7 +17,7 @@ from sft_assets.pipeline.detected_kinds import require_detected_kinds
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import with_keys_of
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import freeze
 from sft_assets.stages.judge import judge
 from sft_assets.stages.pin import Pinned

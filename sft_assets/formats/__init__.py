@@ -1,7 +1,7 @@
 """The formats that trainers read. To add one, write a module and list it here."""
 
 from sft_assets.core.layouts import ALL_KINDS
-from sft_assets.formats import bridge, freqsft, jsonl, llama_factory, mds, megatron, messages, olmo, parquet
+from sft_assets.formats import freqsft, jsonl, llama_factory, mds, megatron, megatron_bridge, messages, olmo, parquet
 from sft_assets.formats.base import Format, Untokenized
 
 FORMATS = {
@@ -12,7 +12,9 @@ FORMATS = {
     ),
     "jsonl": Format(jsonl.Writer, jsonl.Reader, "JSON Lines of token_ids, with each example's source."),
     "olmo": Format(olmo.Writer, olmo.Reader, "OLMo-core's raw arrays of ids and label masks."),
-    "megatron_bridge": Format(bridge.Writer, bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."),
+    "megatron_bridge": Format(
+        megatron_bridge.Writer, megatron_bridge.Reader, "Megatron-Bridge's packed Parquet, with a shifted mask."
+    ),
     "llama_factory": Format(
         llama_factory.Writer,
         llama_factory.Reader,

@@ -1,31 +1,24 @@
 """What every format provides: a writer whose parts run in parallel, and a reader."""
 
-import fcntl
 import math
-import os
+import shutil
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import DTypeLike
-
 from sft_assets.core.batch import Batch, cut_by_tokens
-from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import ALL_KINDS, SEQUENCE_KINDS
-from sft_assets.core.paths import stat_of_file
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
 from sft_assets.published.example_index import ExampleIndex
 
 PART_TOKENS = 1 << 23
 SHARD_TOKENS = 1 << 25
+_COPY_BYTES = 1 << 24
 
 
 class Examples(Protocol):
@@ -81,6 +74,21 @@ class ShardedWriter(BaseWriter):
         return [range(start, stop) for start, stop in pairwise(shard_bounds(len(self.split), shards))]
 
 
+class JoinedWriter(BaseWriter):
+    """Writes each part to a file of its own, and joins them at the end as `<split>.jsonl`."""
+
+    def part_path(self, number: int) -> Path:
+        return self.folder / f"{self.split.name}.{number}.part"
+
+    def finish(self, parts: int) -> None:
+        joined = self.part_path(0).rename(self.folder / f"{self.split.name}.jsonl")
+        with joined.open("ab") as file:
+            for path in map(self.part_path, range(1, parts)):
+                with path.open("rb") as part:
+                    shutil.copyfileobj(part, file, _COPY_BYTES)
+                path.unlink()
+
+
 def shard_bounds(rows: int, shards: int) -> list[int]:
     """Returns the bounds of contiguous shards, the first `rows % shards` one longer: (7, 3) -> [0, 3, 5, 7]."""
     size, longer = divmod(rows, shards)
@@ -126,35 +134,3 @@ class Untokenized:
     description: str
     version: int = 1
     kinds: tuple[str, ...] = ALL_KINDS
-
-
-def write_at(path: Path, offset: int, array: np.ndarray) -> None:
-    """Writes an array into an existing file, while other machines may write the bytes beside it.
-
-    Linux's NFS client writes back whole pages, with its stale copy of a neighbour's bytes, unless the range is locked.
-    Through a memory map it always does, and a full disk would be a crash and not an error.
-    """
-    if not array.nbytes:  # a lock of no bytes would reach to the end of the file
-        return
-    with path.open("r+b") as file:  # closing it sends the bytes, and then frees the lock
-        with suppress(OSError):  # a file system without locks, as Lustre may be. The bytes are read back in any case.
-            fcntl.lockf(file, fcntl.LOCK_EX, array.nbytes, offset)
-        file.seek(offset)
-        file.write(np.ascontiguousarray(array).data)
-
-
-def size_of(path: Path) -> int:
-    try:
-        return stat_of_file(path).st_size
-    except FileNotFoundError:
-        raise Damaged(f"{path} is missing.") from None
-
-
-def map_array(path: Path, dtype: DTypeLike, offset: int = 0, count: int | None = None) -> np.ndarray:
-    """Memory-maps `count` elements from byte `offset`, or all the rest of the file."""
-    if count is None:
-        count = (size_of(path) - offset) // np.dtype(dtype).itemsize
-    if not count:  # an empty file can't be mapped
-        return np.empty(0, dtype)
-    with pa.memory_map(os.fsencode(path)) as file:  # unlike NumPy's, this mapping keeps no descriptor open
-        return np.frombuffer(file.read_buffer(), dtype, count, offset)

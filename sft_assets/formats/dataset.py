@@ -10,8 +10,8 @@ from typing import Any
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged, UserError, suggest
 from sft_assets.core.examples import Example
-from sft_assets.core.mishaps import explaining_mishaps, raise_if_mishap
 from sft_assets.core.segments import describe
+from sft_assets.core.system_errors import explaining_mishaps, raise_if_mishap
 from sft_assets.formats import FORMATS, freqsft, messages
 from sft_assets.formats.base import BaseReader
 from sft_assets.published.build import Build, Replaced

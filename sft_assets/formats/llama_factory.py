@@ -14,11 +14,11 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import PAIRS, SEQUENCE_KINDS, VOTES
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
 from sft_assets.core.rules import Rules
+from sft_assets.formats.arrow_shards import SavedSplit, describe_split, split_folder, write_shard
 from sft_assets.formats.base import BaseReader, ShardedWriter
 from sft_assets.formats.integer_lists import booleans, integer_lists
 from sft_assets.formats.parquet import IGNORED
 from sft_assets.formats.parquet_shards import list_array
-from sft_assets.formats.saved_dataset import SavedSplit, describe_split, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
 
 KINDS = (*SEQUENCE_KINDS, PAIRS.kind, VOTES.kind)

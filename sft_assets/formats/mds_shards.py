@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
+from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.errors import Damaged, UserError
 from sft_assets.core.ragged import offsets_of
-from sft_assets.formats.base import map_array, size_of
 
 MAX_SHARD_BYTES = 2**32 - 1
 _U32 = struct.Struct("<I")

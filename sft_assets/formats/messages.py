@@ -7,8 +7,7 @@ from typing import Any
 
 from sft_assets.core.json_types import JsonType, to_features
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import Examples
-from sft_assets.formats.joined import JoinedWriter
+from sft_assets.formats.base import Examples, JoinedWriter
 
 NAME = "messages"
 ORIGIN: dict[str, JsonType] = {"source": "string", "file": "string", "row": "int64"}

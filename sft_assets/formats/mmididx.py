@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
-from sft_assets.formats.base import map_array, size_of
 
 MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
-from sft_assets.core.mishaps import raise_if_mishap
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, ShardedWriter, map_array, size_of
+from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.formats.base import BaseReader, ShardedWriter
 from sft_assets.published.example_index import ExampleIndex
 
 _EOS_WARNING = (

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sft_assets.core.errors import Damaged
-from sft_assets.core.mishaps import raise_if_mishap
 from sft_assets.core.paths import stat_of_file
 from sft_assets.core.ragged import offsets_of
+from sft_assets.core.system_errors import raise_if_mishap
 from sft_assets.published.build import replaced
 
 _FOLDERS = {"train": "train_dataset", "val": "validation_dataset"}

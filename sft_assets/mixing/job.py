@@ -12,7 +12,7 @@ from sft_assets.core.spill import gather
 from sft_assets.curation.curated import Curated
 from sft_assets.kinds.base import RowKind
 from sft_assets.mixing.catalog import Catalog
-from sft_assets.mixing.inputs import MixInputs
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.recipe.dataset import DatasetSpec
 
 # How many rows a task takes at once. The shuffled order depends on it.

@@ -16,10 +16,17 @@ from sft_assets.core.segments import loss_mask
 from sft_assets.mixing.catalog import Catalog, CatalogEntry
 from sft_assets.mixing.fetch import fetch_cut_parts, fetch_tokens
 from sft_assets.published.example_index import ExampleIndex
-from sft_assets.published.manifest import Account, Balance, Contribution, Histograms, SplitSummary, TokenAccount
-from sft_assets.published.matches import MatchSample
+from sft_assets.published.manifest import (
+    Account,
+    Balance,
+    Contribution,
+    Histograms,
+    MatchSample,
+    SplitSummary,
+    TokenAccount,
+)
 from sft_assets.store.atomic import load_record, save_record
-from sft_assets.store.fingerprint import Seal, all_hold
+from sft_assets.store.seals import Seal, all_hold
 
 # Where a piece's tokens are: beside each piece of the index. `start` counts a document's BOS.
 PLACE = np.dtype([("shard", "<u4"), ("entry", "<u4"), ("start", "<u4")])

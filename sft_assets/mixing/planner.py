@@ -8,25 +8,25 @@ import numpy as np
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
 from sft_assets.formats import OUTPUTS
-from sft_assets.mixing import accounts
-from sft_assets.mixing.arrange import arrange
-from sft_assets.mixing.balance import add_balances
-from sft_assets.mixing.choose import choose
-from sft_assets.mixing.chunking import Leftovers
-from sft_assets.mixing.collect import collect_candidates
-from sft_assets.mixing.deal import USE, Amounts, apply_choice, deal
-from sft_assets.mixing.fates import join_fates
-from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.left_out import join_ledger
+from sft_assets.mixing.mix_inputs import MixInputs
+from sft_assets.mixing.ordering.arrange import arrange
+from sft_assets.mixing.ordering.chunking import Leftovers
+from sft_assets.mixing.ordering.scatter import USE, Amounts, apply_choice, deal
 from sft_assets.mixing.plan import PLACE, PlanRecord
-from sft_assets.mixing.plan_warnings import plan_warnings
-from sft_assets.mixing.save import Block, add_histograms, save_index
+from sft_assets.mixing.recording import accounts
+from sft_assets.mixing.recording.balance import add_balances
+from sft_assets.mixing.recording.blocks import Block, add_histograms, save_index
+from sft_assets.mixing.recording.ledger_parts import join_ledger
+from sft_assets.mixing.recording.plan_warnings import plan_warnings
+from sft_assets.mixing.recording.row_table_parts import join_fates
+from sft_assets.mixing.selecting.choose import choose
+from sft_assets.mixing.selecting.dedup import collect_candidates
 from sft_assets.mixing.steps import Steps
 from sft_assets.published.example_index import ORIGIN, STARTS
 from sft_assets.published.manifest import rejected_by_reason
 from sft_assets.published.row_table import ROW
-from sft_assets.store.fingerprint import seal_folder
-from sft_assets.store.room import require_room
+from sft_assets.store.disk_space import require_room
+from sft_assets.store.seals import seal_folder
 
 # Of a piece: its entries in the plan and in its block, its use, and its place and key in the leakage check.
 _BYTES_A_PIECE = 2 * (PLACE.itemsize + ORIGIN.itemsize + STARTS.itemsize) + USE.itemsize + PLACE.itemsize + 8

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from sft_assets.core.array_files import map_array
 from sft_assets.core.json_types import JsonType, common_type, to_arrow, type_of
 from sft_assets.core.ragged import groups_of, offsets_of
-from sft_assets.formats.base import map_array
 from sft_assets.mixing.plan import Split
 from sft_assets.shards.shard import TokenShard
 

@@ -15,7 +15,7 @@ from sft_assets.recipe.selection import Selection, Target
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.builds import build_folder, kept_builds
 from sft_assets.stages.claims import Claim, claims_of_others, own_file_keys
-from sft_assets.stages.curate_keys import unused_scans
+from sft_assets.stages.curating.curate_keys import unused_scans
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import pin
 from sft_assets.stages.publish import stored_manifest

@@ -9,7 +9,7 @@ from sft_assets.published.inputs import INPUTS
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
-from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs
+from sft_assets.stages.curating.curate_keys import curated_fingerprint, curated_inputs
 from sft_assets.stages.mix import plan_fingerprint
 from sft_assets.stages.provenance import Provenance, provenance_of
 from sft_assets.stages.publish import dataset_fingerprint

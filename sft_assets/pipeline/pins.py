@@ -6,7 +6,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.hub_commits import HubCommits
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.pin import Pinned, PinnedSource, pin
 from sft_assets.store.store import Store
 

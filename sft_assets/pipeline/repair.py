@@ -10,8 +10,8 @@ from sft_assets.shards.stored import shard_seals, stored_index
 from sft_assets.stages.builds import build_folder
 from sft_assets.stages.publish import stored_manifest
 from sft_assets.store.atomic import load_record
-from sft_assets.store.fingerprint import Seal
-from sft_assets.store.rot import Seals, seals_under, warn_of_rot
+from sft_assets.store.bit_rot import warn_of_rot
+from sft_assets.store.seals import Seal, Seals, seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import unsound_file
 

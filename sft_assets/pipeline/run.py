@@ -4,7 +4,7 @@ import logging
 
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.core.system_errors import explaining_mishaps
 from sft_assets.curation.curated import Curated
 from sft_assets.pipeline.detected_kinds import without_misfits
 from sft_assets.pipeline.location import store_for
@@ -18,7 +18,7 @@ from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection, Target, select_all
 from sft_assets.recipe.tokenizer import section_of
-from sft_assets.stages.curate_keys import save_benchmarks, save_curated
+from sft_assets.stages.curating.curate_keys import save_benchmarks, save_curated
 from sft_assets.stages.freeze import freeze, save_tokenizer
 from sft_assets.stages.judge import judge
 from sft_assets.stages.mix import mix, save_plan

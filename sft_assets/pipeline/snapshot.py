@@ -8,7 +8,7 @@ from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Selection
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.publish import is_intact, stored_manifest

@@ -14,7 +14,7 @@ from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.selection import Selection, Target
 from sft_assets.recipe.tokenizer import TokenizerSpec, tokens_label
 from sft_assets.stages.builds import build_folder, sound_manifest
-from sft_assets.stages.curate_keys import curated_fingerprint, curated_inputs, stored_curated
+from sft_assets.stages.curating.curate_keys import curated_fingerprint, curated_inputs, stored_curated
 from sft_assets.stages.freeze import stored_tokenizer
 from sft_assets.stages.mix import checked_inputs, plan_fingerprint, stored_plan
 from sft_assets.stages.publish import stored_manifest

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, pairwise
 from pathlib import Path
-from tokenize import TokenError
 
 import msgspec
 import numpy as np
 
+from sft_assets.core.array_files import map_records
 from sft_assets.core.errors import Damaged
 from sft_assets.core.examples import Origin
 from sft_assets.core.ragged import Ragged, in_blocks
@@ -105,16 +105,6 @@ class ExampleIndex:
             origins.append(Origin(position, position + length, source, name, row))
             position += length
         return tuple(origins)
-
-
-def map_records(path: Path, dtype: np.dtype) -> np.ndarray:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except (ValueError, TypeError, ArithmeticError, SyntaxError, TokenError) as error:  # the header is Python's syntax
-        raise Damaged(f"{path} is damaged: {error}") from None
-    if array.dtype != dtype or array.ndim != 1:
-        raise Damaged(f"{path} is damaged: it is not a list of {', '.join(dtype.names or ())}.")
-    return array.view(np.ndarray)
 
 
 def save_files(folder: Path, files: list[tuple[str, str]]) -> None:

@@ -10,7 +10,6 @@ import msgspec
 from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import LAYOUTS, Layout
 from sft_assets.core.notes import ReportedWarning, RuleCount
-from sft_assets.published.matches import MatchSample
 
 # Version 2 has pairs, votes and prompts. Chat and text are still written as 1, so that release 0.1 opens them.
 SEQUENCES_VERSION, PARTS_VERSION = 1, 2
@@ -98,6 +97,17 @@ class TokenizerEntry(msgspec.Struct, frozen=True):
     eos_id: int | None
     pad_id: int
     template_date: str
+
+
+class MatchSample(msgspec.Struct, frozen=True):
+    """A row that curating left out, beside what it matched, so that a person can judge the threshold."""
+
+    reason: str  # `near_duplicate` or `contaminated`
+    row: str  # the one left out, as `SOURCE:FILE:ROW`
+    match: str  # as the ledger has it
+    score: float
+    text: str  # of the row; of a long one, the part that matches
+    matched_text: str
 
 
 class Manifest(msgspec.Struct, frozen=True):

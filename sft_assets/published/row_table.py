@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.core.array_files import map_records
 from sft_assets.core.errors import Damaged
-from sft_assets.published.example_index import map_records
 from sft_assets.published.manifest import Manifest
 
 # The version is in the name, so that a reader can tell a later table from none.

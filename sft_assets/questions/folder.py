@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.errors import Damaged, UserError
-from sft_assets.core.mishaps import raise_if_mishap
+from sft_assets.core.system_errors import raise_if_mishap
 from sft_assets.formats.dataset import find_dataset_folder
 from sft_assets.published.build import replaced
 from sft_assets.published.example_index import ExampleIndex

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from sft_assets.core.array_files import map_array
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, are_among, distinct, in_blocks
 from sft_assets.formats import messages
-from sft_assets.formats.base import map_array
 from sft_assets.questions.folder import Published
 from sft_assets.questions.query import Literal, Query
 

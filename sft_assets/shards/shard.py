@@ -16,7 +16,7 @@ import xxhash
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT
 from sft_assets.store.atomic import new_file
-from sft_assets.store.fingerprint import Seal
+from sft_assets.store.seals import Seal
 
 # Version 1, which names no version, has no row ids.
 SHARD_VERSION = 2

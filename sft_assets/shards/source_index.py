@@ -10,7 +10,7 @@ from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import RowKind
 from sft_assets.shards.tally import Tally
 from sft_assets.sources.raw import Shape
-from sft_assets.store.fingerprint import Seal
+from sft_assets.store.seals import Seal
 from sft_assets.tokenizer.decode import DecodedSegment
 
 

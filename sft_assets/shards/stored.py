@@ -7,7 +7,7 @@ from sft_assets.kinds.base import RowKind
 from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.store.atomic import load_record
-from sft_assets.store.rot import Seals
+from sft_assets.store.seals import Seals
 from sft_assets.store.store import Store
 
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.core.urls import fail_without_secrets, public_url
-from sft_assets.curation.contamination import Detector
-from sft_assets.curation.contamination_index import Item
-from sft_assets.curation.contamination_items import read_items
+from sft_assets.curation.decontamination.detector import Detector
+from sft_assets.curation.decontamination.items import read_items
+from sft_assets.curation.decontamination.ngram_index import Item
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.source import FileOptions

@@ -13,23 +13,24 @@ import pyarrow as pa
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.curation.curated import DROPS, DROPS_FILE, Curated, CuratedRecord
-from sft_assets.curation.near import find_near_duplicates
+from sft_assets.curation.near_dedup.find import find_near_duplicates
 from sft_assets.curation.scans import ScannedUnit
 from sft_assets.curation.unit_drops import Pick, UnitDrops, shown, unit_drops
 from sft_assets.curation.unit_list import UnitList
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.source_index import SourceIndex
-from sft_assets.stages.curate_keys import PinnedBenchmarks, curated_fingerprint, curated_inputs, stored_curated
-from sft_assets.stages.match_samples import match_samples
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks, curated_fingerprint, curated_inputs, stored_curated
+from sft_assets.stages.curating.match_samples import match_samples
+from sft_assets.stages.curating.scan import scan
+from sft_assets.stages.curating.scan_task import ScanSettings
 from sft_assets.stages.mix import checked_inputs
 from sft_assets.stages.pin import Pinned
-from sft_assets.stages.scan import DatasetUnit, list_units, scan
-from sft_assets.stages.scan_task import ScanSettings
+from sft_assets.stages.reread import DatasetUnit, list_units
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.store.atomic import new_folder
-from sft_assets.store.fingerprint import checksum, seal_folder
-from sft_assets.store.rot import seals_under
+from sft_assets.store.fingerprint import checksum
+from sft_assets.store.seals import seal_folder, seals_under
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 

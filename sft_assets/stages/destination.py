@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.mishaps import broken_link
+from sft_assets.core.system_errors import broken_link
 from sft_assets.stages.builds import manifest_in
 from sft_assets.stages.claims import require_unclaimed
 from sft_assets.store.root import Root, require_replaceable

@@ -11,8 +11,8 @@ from sft_assets.checks.leakage import find_leakage
 from sft_assets.checks.verdicts import check_source, failures
 from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import Curated
-from sft_assets.mixing.inputs import MixInputs
 from sft_assets.mixing.job import Job
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.mixing.planner import make_plan
 from sft_assets.mixing.steps import Steps
@@ -22,7 +22,7 @@ from sft_assets.shards.stored import seals_of
 from sft_assets.stages.tokenize import Tokenized
 from sft_assets.store.atomic import new_folder
 from sft_assets.store.fingerprint import fingerprint
-from sft_assets.store.rot import seals_under
+from sft_assets.store.seals import seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.workers.workers import Workers

@@ -12,7 +12,7 @@ from sft_assets.recipe.excerpt import Keys
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources.raw import Listing
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.pin import Pinned
 from sft_assets.store.fingerprint import checksum_of_bytes
 from sft_assets.tokenizer.frozen import TokenizerInfo

@@ -30,16 +30,16 @@ from sft_assets.stages.builds import (
 )
 from sft_assets.stages.changes import note_changes
 from sft_assets.stages.claims import claim
-from sft_assets.stages.curate_keys import PinnedBenchmarks
+from sft_assets.stages.curating.curate_keys import PinnedBenchmarks
 from sft_assets.stages.destination import require_publishable
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.provenance import Provenance, provenance_of
 from sft_assets.stages.read_back import output_verdicts
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.atomic import discard, leftovers_of, new_folder, save_record
-from sft_assets.store.fingerprint import Seal, checksum_of_bytes, checksums, fingerprint, seal_folder
+from sft_assets.store.fingerprint import checksum_of_bytes, checksums, fingerprint
 from sft_assets.store.records import encode_record
-from sft_assets.store.rot import seals_under
+from sft_assets.store.seals import Seal, seal_folder, seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, TokenizerInfo, load_info, require_sound
 from sft_assets.views.card import render_card

@@ -5,10 +5,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from sft_assets.checks.integrity import ReadBack, read_back
-from sft_assets.checks.lines import check_lines, origins_of, read_span, spans_of
+from sft_assets.checks.message_lines import check_lines, origins_of, read_span, spans_of
 from sft_assets.checks.verdicts import Verdict, mask_limits, mask_ratio
+from sft_assets.core.array_files import size_of
 from sft_assets.core.errors import Damaged
-from sft_assets.formats import base, messages
+from sft_assets.formats import messages
 from sft_assets.formats.base import BaseReader
 from sft_assets.formats.dataset import Dataset
 from sft_assets.kinds import KINDS
@@ -73,7 +74,7 @@ def _read_lines(output: WrittenOutput, workers: Workers) -> int:
     folder, rows, digest = output.folder / output.format, 0, 0
     for split in map(output.plan.split, output.plan.record.splits):
         path = messages.path_of(folder, split.name)
-        spans = workers.executor_for(base.size_of(path), "bytes").map(read_span, spans_of(path))
+        spans = workers.executor_for(size_of(path), "bytes").map(read_span, spans_of(path))
         own_rows, own_digest = check_lines(path, spans, origins_of(split.index, split.places["start"]), True)
         rows, digest = rows + own_rows, digest + own_digest
     if digest % 2**64 != output.record.digest:

@@ -16,15 +16,15 @@ from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.segments import DEFAULT_TRAIN_ON
 from sft_assets.formats import messages
 from sft_assets.formats.parquet_shards import ShardFolder, split_folder
-from sft_assets.kinds.untokenized import Wording
+from sft_assets.kinds.json_rows import Wording
 from sft_assets.mixing.plan import Plan, load_places
 from sft_assets.mixing.row_columns import RowColumns, RowLines, kept_types
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.parts import Part, all_parts, run_parts
 from sft_assets.stages.pin import Pinned
-from sft_assets.stages.row_task import RowResult, RowTask, save_rows
-from sft_assets.stages.scan import DatasetUnit, list_units, read_again
+from sft_assets.stages.reread import DatasetUnit, list_units, read_again
+from sft_assets.stages.untokenized_task import RowResult, RowTask, save_rows
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import load_info
 from sft_assets.workers.workers import Workers

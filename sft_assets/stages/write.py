@@ -20,9 +20,9 @@ from sft_assets.shards.stored import shard_seals
 from sft_assets.stages.parts import Part, parts_of, run_parts
 from sft_assets.stages.pin import Pinned
 from sft_assets.store.atomic import load_record, new_folder, save_record
-from sft_assets.store.fingerprint import Seal, all_hold, fingerprint, seal_folder
-from sft_assets.store.room import require_room
-from sft_assets.store.rot import seals_under
+from sft_assets.store.disk_space import require_room
+from sft_assets.store.fingerprint import fingerprint
+from sft_assets.store.seals import Seal, all_hold, seal_folder, seals_under
 from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 

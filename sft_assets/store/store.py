@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sft_assets.core.mishaps import explaining_mishaps
+from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.store.bit_rot import RotCheck
 from sft_assets.store.mirror import Mirror
 from sft_assets.store.root import Root
-from sft_assets.store.rot import RotCheck
 
 
 @dataclass(frozen=True)

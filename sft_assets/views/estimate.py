@@ -12,8 +12,8 @@ from sft_assets.core.notes import Finding, Note, merge_findings, rule_counts, un
 from sft_assets.core.rules import Rules
 from sft_assets.formats import OUTPUTS
 from sft_assets.kinds import kind_of
-from sft_assets.mixing.inputs import resolve_rules
-from sft_assets.mixing.weigh import passes_by_source, sampled_shares
+from sft_assets.mixing.mix_inputs import resolve_rules
+from sft_assets.mixing.selecting.weights import passes_by_source, sampled_shares
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec

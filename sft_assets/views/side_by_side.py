@@ -6,10 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from sft_assets.curation.contamination_index import N, covered_words
+from sft_assets.curation.decontamination.ngram_index import N, covered_words
 from sft_assets.curation.words import rolling_hashes, word_spans, words_of
-from sft_assets.published.manifest import Manifest, rejected_by_reason
-from sft_assets.published.matches import MatchSample
+from sft_assets.published.manifest import Manifest, MatchSample, rejected_by_reason
 
 Marked = list[tuple[str, bool]]  # a text in pieces, each with whether it is shared
 

@@ -74,8 +74,8 @@ ROW = {"text": "x" * 20_000}
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr("sft_assets.core.template_work.MAX_TEMPLATE_STEPS", 100_000)
-    monkeypatch.setattr("sft_assets.core.template_work.MAX_OUTPUT_CHARACTERS", 2**20)
+    monkeypatch.setattr("sft_assets.core.template_budget.MAX_TEMPLATE_STEPS", 100_000)
+    monkeypatch.setattr("sft_assets.core.template_budget.MAX_OUTPUT_CHARACTERS", 2**20)
 
 
 @pytest.mark.parametrize("source", ENDLESS + HUGE + HUGE_IN_PYTHON)

@@ -7,8 +7,8 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import UserError
 from sft_assets.core.ragged import Ragged
 from sft_assets.formats import FORMATS
-from sft_assets.mixing.choose import Choice
 from sft_assets.mixing.plan import Split
+from sft_assets.mixing.selecting.choose import Choice
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
 from sft_assets_tests.support.workspace import contents
 

@@ -4,9 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from sft_assets.curation import contamination
-from sft_assets.curation.contamination import Detector
-from sft_assets.curation.contamination_index import Item
+from sft_assets.curation.decontamination.detector import Detector
+from sft_assets.curation.decontamination.ngram_index import Item
 from sft_assets.curation.excerpts import excerpt_around, excerpt_pair
 from sft_assets.curation.words import words_of
 
@@ -139,7 +138,7 @@ def slow_score(item, row):
 
 @pytest.mark.parametrize("block", [37, 1 << 17])
 def test_scores_are_those_of_the_rule_however_the_words_are_cut_into_blocks(monkeypatch, block):
-    monkeypatch.setattr(contamination, "_BLOCK", block)
+    monkeypatch.setattr("sft_assets.curation.decontamination.detector._BLOCK", block)
     rng = random.Random(0)
     flagged = 0
     for _ in range(12):

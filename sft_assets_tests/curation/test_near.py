@@ -6,14 +6,14 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from sft_assets.curation import links, near
-from sft_assets.curation.bands import Buckets, band_width
-from sft_assets.curation.near import find_near_duplicates
+from sft_assets.curation.near_dedup import find, links
+from sft_assets.curation.near_dedup.find import find_near_duplicates
+from sft_assets.curation.near_dedup.lsh import Buckets, band_width
+from sft_assets.curation.near_dedup.signatures import BATCH_ROWS, Signatures, similarities
 from sft_assets.curation.scans import ScannedUnit, SignedUnit, save_scan
-from sft_assets.curation.signatures import BATCH_ROWS, Signatures, similarities
 from sft_assets.curation.unit_list import UnitList
 from sft_assets.curation.words import words_of
-from sft_assets.stages.curate_keys import SCAN_VERSION
+from sft_assets.stages.curating.curate_keys import SCAN_VERSION
 from sft_assets.workers.executor import InProcess
 
 
@@ -92,7 +92,7 @@ def test_very_short_rows_match_only_the_same_words_in_the_same_order(dropped):
 @pytest.mark.parametrize("unit_rows", [BATCH_ROWS, 70])
 @pytest.mark.parametrize("threshold", [0.5, 0.8, 0.9])
 def test_like_rows_are_dropped_for_an_earlier_one_that_is_kept(dropped, unit_rows, threshold, monkeypatch):
-    monkeypatch.setattr(near, "PARTITION_MEMBERS", 2000)
+    monkeypatch.setattr(find, "PARTITION_MEMBERS", 2000)
     rng = random.Random(1)
     originals = [prose(rng, 150) for _ in range(100)]
     family = rng.choices(range(100), k=500)
@@ -129,7 +129,7 @@ def test_rows_of_one_boilerplate_cost_a_few_comparisons_each(dropped, own_words,
     rng = random.Random(0)
     boilerplate = prose(rng, 60)
     counts = []
-    monkeypatch.setattr(near, "link", lambda pairs, *more: counts.append(len(pairs)) or links.link(pairs, *more))
+    monkeypatch.setattr(find, "link", lambda pairs, *more: counts.append(len(pairs)) or links.link(pairs, *more))
     found = dropped([f"{boilerplate} {prose(rng, own_words)}" for _ in range(2000)], unit_rows=500)
     assert 2000 - len(found) == kept
     assert sum(counts) < 2000 * 30

@@ -166,7 +166,7 @@ def test_what_a_line_cannot_say_is_a_warning(space):
 
 @pytest.mark.usefixtures("small_units")
 def test_lines_follow_the_plan_and_are_the_same_on_any_workers(space, monkeypatch):
-    monkeypatch.setattr("sft_assets.checks.lines.SPAN_BYTES", 1000)
+    monkeypatch.setattr("sft_assets.checks.message_lines.SPAN_BYTES", 1000)
     rows = numbered_chats(120)
     space.source("a", rows[:80] + rows[:5])
     space.source("b", [{"text": f"Note {n}."} for n in range(40)])

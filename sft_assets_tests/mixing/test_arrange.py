@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sft_assets.mixing.best_fit import best_fit
-from sft_assets.mixing.chunking import cut, without_overflow
-from sft_assets.mixing.deal import USE
-from sft_assets.mixing.hashing import scramble
-from sft_assets.mixing.packing import pack
-from sft_assets.mixing.shuffle import spread
+from sft_assets.mixing.ordering.best_fit_packing import best_fit
+from sft_assets.mixing.ordering.chunking import cut, without_overflow
+from sft_assets.mixing.ordering.scatter import USE
+from sft_assets.mixing.ordering.shuffle import spread
+from sft_assets.mixing.ordering.shuffled_packing import pack
+from sft_assets.mixing.randomness import scramble
 
 
 def packs_of(lengths, size, rows=None):

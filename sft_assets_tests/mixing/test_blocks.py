@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from sft_assets.core.errors import UserError
-from sft_assets.mixing import arrange, collect, lowest
+from sft_assets.mixing.ordering import arrange
+from sft_assets.mixing.selecting import bottom_k, dedup
 from sft_assets.workers.executor import InProcess
 from sft_assets.workers.workers import Workers
 from sft_assets_tests.support.documents import documents, ids_of
@@ -106,11 +107,11 @@ def test_the_driver_gets_one_ticket_from_a_slice_for_all_the_rows_of_one_value(b
     blocks.source("x", [row | {"site": number % 2} for number, row in enumerate(X)], keep_columns=["site"])
     fetched = []
 
-    def note_fetching(task, argument, real=lowest._fetch):
+    def note_fetching(task, argument, real=bottom_k._fetch):
         fetched.append(len(tickets := real(task, argument)))
         return tickets
 
-    monkeypatch.setattr(lowest, "_fetch", note_fetching)
+    monkeypatch.setattr(bottom_k, "_fetch", note_fetching)
     assert len(blocks.build(validation={"rows": 200, "by": "site"}).rows(split="val")) == 250
     assert set(fetched) == {1}
 
@@ -164,7 +165,7 @@ def test_a_stopped_plan_goes_on_from_its_finished_tasks(blocks, tmp_path, monkey
     blocks.recipe["root"] = "stopped"
     collected, arranged, stop_at = [], [], [3]
 
-    def note_collecting(job, shards, real=collect.collect):
+    def note_collecting(job, shards, real=dedup.collect):
         collected.append(shards)
         return real(job, shards)
 
@@ -174,7 +175,7 @@ def test_a_stopped_plan_goes_on_from_its_finished_tasks(blocks, tmp_path, monkey
         arranged.append(task.number)
         return real(task, *arguments)
 
-    monkeypatch.setattr(collect, "collect", note_collecting)
+    monkeypatch.setattr(dedup, "collect", note_collecting)
     monkeypatch.setattr(arrange, "save_block", note_arranging)
     with pytest.raises(KeyboardInterrupt):
         blocks.build()

@@ -57,8 +57,8 @@ def test_a_small_source_of_short_rows_is_in_most_packs(ordered):
 
 def test_of_very_many_shards_a_stretch_draws_on_a_random_window(text_space, monkeypatch):
     monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 400)
-    monkeypatch.setattr("sft_assets.mixing.shuffle.WINDOW_SHARDS", 25)
-    monkeypatch.setattr("sft_assets.mixing.shuffle._FEWEST_IN_A_WINDOW", 10)
+    monkeypatch.setattr("sft_assets.mixing.ordering.shuffle.WINDOW_SHARDS", 25)
+    monkeypatch.setattr("sft_assets.mixing.ordering.shuffle._FEWEST_IN_A_WINDOW", 10)
     text_space.source("big", documents(1800, longest=5))
     text_space.source("small", documents(40, first=1800))
     rows = text_space.build(shuffle=True).rows()

@@ -13,7 +13,7 @@ from sft_assets import build, open_dataset
 from sft_assets.checks.verify import verify
 from sft_assets.core.errors import UserError
 from sft_assets.pipeline.clean import clean
-from sft_assets.store import atomic, fingerprint
+from sft_assets.store import atomic, fingerprint, seals
 from sft_assets.views import console
 from sft_assets.views.build_summary import show_dataset
 from sft_assets_tests.support.chats import numbered_chats
@@ -109,9 +109,8 @@ def test_a_copied_root_is_hashed_once_and_after_that_nothing_large_is_read(space
     space.build()
     shutil.copytree(space.root.rename(space.folder / "first"), space.root, copy_function=shutil.copyfile)
     hashed = []
-    monkeypatch.setattr(
-        fingerprint, "checksum", lambda path, real=fingerprint.checksum: hashed.append(path) or real(path)
-    )
+    for module in (fingerprint, seals):
+        monkeypatch.setattr(module, "checksum", lambda path, real=module.checksum: hashed.append(path) or real(path))
     space.build()
     assert len(hashed) == len(set(hashed))
     assert {".arrow", ".bin", ".npy"} <= {path.suffix for path in hashed}

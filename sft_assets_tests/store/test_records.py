@@ -3,8 +3,8 @@ import json
 import pytest
 
 from sft_assets.store.atomic import load_record, save_record
-from sft_assets.store.fingerprint import Seal
 from sft_assets.store.records import decode_record, encode_record
+from sft_assets.store.seals import Seal
 
 
 @pytest.mark.parametrize("record", [Seal(10, 20, "a0"), 12, [1, 2], {}], ids=repr)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import s3fs
 
-from sft_assets.formats.base import write_at
+from sft_assets.core.array_files import write_at
 from sft_assets.stages import source_job
 from sft_assets.store.remote import copy_object, upload_object
 from sft_assets_tests.support.chats import numbered_chats

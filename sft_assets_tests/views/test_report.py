@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from sft_assets.published.manifest import Account, TokenAccount, read_manifest
-from sft_assets.published.matches import MatchSample
+from sft_assets.published.manifest import Account, MatchSample, TokenAccount, read_manifest
 from sft_assets.views.figures import headline_figures, mix_columns
 from sft_assets.views.funnel import row_funnel, token_funnel
 from sft_assets.views.report import render_report

@@ -19,11 +19,11 @@ from typing import Any
 from sft_assets.chat.labels.labelled import LabelledText
 from sft_assets.chat.labels.locate import Layout, locate
 from sft_assets.chat.template.conventions import Conventions
+from sft_assets.chat.template.proxies import Trace
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets.chat.template.sentinels import HIDDEN, Fragment, Placement
 from sft_assets.chat.template.slots import SLOT, SLOTS, NoFrame, Slots, number_of
 from sft_assets.chat.template.variables import to_variables
-from sft_assets.chat.template.veils import Trace
 from sft_assets.core.errors import RowRejected
 from sft_assets.rows.conversation import Conversation
 from sft_assets.tokenizer.reference import Reference

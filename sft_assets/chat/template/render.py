@@ -12,9 +12,9 @@ import jinja2.ext
 import minijinja
 
 from sft_assets.chat.template.growth import may_explode
+from sft_assets.chat.template.proxies import TRACE, Trace
 from sft_assets.chat.template.slots import NoFrame
 from sft_assets.chat.template.tracing import TracingSandbox, is_traceable
-from sft_assets.chat.template.veils import TRACE, Trace
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.sandbox import Sandbox, render_bounded
 

@@ -9,8 +9,7 @@ from jinja2 import nodes
 from jinja2.runtime import Macro
 from jinja2.utils import Namespace
 
-from sft_assets.chat.template.slots import SLOT, NoFrame
-from sft_assets.chat.template.veils import (
+from sft_assets.chat.template.proxies import (
     TRACE,
     Veil,
     VeiledLength,
@@ -19,6 +18,7 @@ from sft_assets.chat.template.veils import (
     require_small,
     spelling_of,
 )
+from sft_assets.chat.template.slots import SLOT, NoFrame
 from sft_assets.core.sandbox import Sandbox
 
 # These would work on what was written, where slots are plain characters.

@@ -28,8 +28,8 @@ from sft_assets.compat.script import (
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
 from sft_assets.formats.parquet_shards import split_folder
-from sft_assets.mixing.inputs import MixInputs
-from sft_assets.mixing.listed import ListedOrder
+from sft_assets.mixing.listed_order import ListedOrder
+from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.partitions import Partition

@@ -1,0 +1,1 @@
+"""Find near-duplicates: MinHash signatures, LSH buckets, scored pairs, and then which rows stay."""

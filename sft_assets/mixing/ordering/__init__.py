@@ -1,0 +1,1 @@
+"""In what order the chosen rows come, and in which pack or chunk."""

@@ -1,0 +1,99 @@
+"""Write the row table: each slice's part as it is accounted for, and then the parts joined."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sft_assets.core.array_files import create_array, map_array, size_of, write_at
+from sft_assets.core.ragged import offsets_of, run_starts
+from sft_assets.core.splitmix import splitmix
+from sft_assets.kinds.base import Fate
+from sft_assets.mixing.job import Job
+from sft_assets.mixing.randomness import salt_of, scramble
+from sft_assets.mixing.selecting.candidates import usable
+from sft_assets.mixing.selecting.split_keys import row_ids
+from sft_assets.mixing.steps import Steps, Task
+from sft_assets.published.row_table import ROW, ROW_TABLE, RowFate
+from sft_assets.shards.shard import TokenShard
+
+_PART = "rows"
+
+
+def save_fates(task: Task, candidates: np.ndarray, usage: np.ndarray, in_tails: np.ndarray) -> None:
+    """Stores a record for each row of a slice. It goes by shard, since any number of rows may have no candidate."""
+    job, shards = task.job, task.job.slices[task.number]
+    fates = _fates(job, candidates, usage, in_tails)
+    bounds = np.searchsorted(candidates["shard"], np.arange(shards.start, shards.stop + 1))
+    with (task.folder / _PART).open("wb") as file:
+        for number, own in zip(shards, map(slice, bounds, bounds[1:]), strict=False):
+            entry, shard = job.catalog.entries[number], job.catalog.shard(number)
+            separators = (job.rules.prefix, job.rules.suffix) if entry.takes_separators else ()
+            rows = _with_rejected(_tokenized_rows(shard, candidates[own], fates[own], separators), shard)
+            rows["file"] = entry.file
+            rows["row"] += entry.row_base
+            file.write(rows.view(np.uint8).data)
+
+
+def join_fates(steps: Steps, step: str, folder: Path) -> None:
+    parts = [steps.job.path(step, number, _PART) for number in range(len(steps.job.slices))]
+    offsets = offsets_of(list(map(size_of, parts))).tolist()
+    header = create_array(folder / ROW_TABLE, ROW, offsets[-1] // ROW.itemsize)
+    places = [(part, folder / ROW_TABLE, header + offset) for part, offset in zip(parts, offsets, strict=False)]
+    steps.rerun("fates", _copy_part, places)
+
+
+def _copy_part(job: Job, place: tuple[Path, Path, int]) -> None:
+    part, table, offset = place
+    write_at(table, offset, map_array(part, np.uint8))
+
+
+def _fates(job: Job, candidates: np.ndarray, usage: np.ndarray, in_tails: np.ndarray) -> np.ndarray:
+    """Returns each candidate's `RowFate`. Each line overrules those above it."""
+    uses = usage["times"].astype(np.int64) * job.spec.epochs + usage["held_out"]
+    fates = np.full(len(candidates), RowFate.shares if job.spec.shares else RowFate.repeat, np.uint8)
+    fates[usage["passed_over"]] = RowFate.sample
+    fates[uses > 0] = RowFate.tail
+    fates[uses > in_tails] = RowFate.train
+    fates[(uses > in_tails) & usage["held_out"]] = RowFate.val
+    fates[~usable(candidates)] = RowFate.rejected
+    return fates
+
+
+def _tokenized_rows(shard: TokenShard, candidates: np.ndarray, fates: np.ndarray, separators: object) -> np.ndarray:
+    """Returns a record for each row that has candidates. It has the best of their fates."""
+    starts, is_usable = run_starts(shard.rows), usable(candidates)
+    rows = np.zeros(len(starts), ROW)
+    if not len(rows):
+        return rows
+    # A candidate's hash has neither its BOS nor its EOS.
+    contents = splitmix(candidates["content"] + scramble(candidates["length"], salt_of(separators)))
+    has_usable = np.logical_or.reduceat(is_usable, starts)
+    rows["row"] = shard.rows[starts]
+    rows["id"] = _ids(shard, starts)
+    rows["content"] = np.add.reduceat(contents * is_usable, starts)
+    rows["fate"] = np.where(has_usable, np.minimum.reduceat(np.where(is_usable, fates, 255), starts), RowFate.rejected)
+    rows["cut"] = np.logical_or.reduceat(candidates["fate"] == Fate.cut, starts)
+    rows["partial"] = (rows["fate"] <= RowFate.val) & np.logical_or.reduceat(fates > RowFate.val, starts)
+    return rows
+
+
+def _ids(shard: TokenShard, starts: np.ndarray) -> np.ndarray:
+    """Returns each row's id. Where `transform` made several rows of it, that is the sum of theirs."""
+    if shard.parts is None:
+        return row_ids(shard)[starts]
+    ids = np.zeros(len(shard.rows), np.uint64)
+    firsts = run_starts(shard.rows.astype(np.uint64) << 32 | shard.parts)
+    ids[firsts] = row_ids(shard)[firsts]
+    return np.add.reduceat(ids, starts)
+
+
+def _with_rejected(rows: np.ndarray, shard: TokenShard) -> np.ndarray:
+    """Returns the records with those of the rows that tokenizing rejected among them, in order."""
+    if not len(shard.rejected):
+        return rows
+    rejected = np.zeros(len(shard.rejected), ROW)
+    rejected["row"] = np.from_dlpack(shard.rejected.field("row"))
+    rejected["id"] = 0 if shard.rejected_row_ids is None else shard.rejected_row_ids
+    rejected["fate"] = RowFate.rejected
+    joined = np.concatenate([rows.view(np.uint8), rejected.view(np.uint8)]).view(ROW)
+    return joined.take(np.argsort(joined["row"], kind="stable"))

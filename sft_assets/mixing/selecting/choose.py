@@ -1,0 +1,142 @@
+"""Which rows are held out, and how often each of the others is trained on: `validation`, `sample`, `repeat`, `shares`.
+
+Rows are drawn by their ids, and a row that is too long takes part in a draw of rows. So the tokenizer, the template,
+`max_length` and the other rows have no say in a row's lot, but for the few at the margin.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sft_assets.core.ragged import are_among, distinct, run_starts
+from sft_assets.kinds.base import Fate
+from sft_assets.mixing.job import Job
+from sft_assets.mixing.randomness import salt_of, scramble
+from sft_assets.mixing.selecting.bottom_k import Urns, are_drawn, draw, new_tickets, weigh_urns
+from sft_assets.mixing.selecting.candidates import origins_of, usable
+from sft_assets.mixing.selecting.dedup import load_candidates
+from sft_assets.mixing.selecting.weights import passes_by_source, validation_rows
+from sft_assets.mixing.steps import Steps, Task
+from sft_assets.recipe.mix import Validation
+from sft_assets.recipe.selection import Target
+
+# Beside each candidate. `times` is how often an epoch trains on it, and `passed_over` is by `sample`.
+USAGE = np.dtype([("times", "u4"), ("held_out", "?"), ("passed_over", "?")])
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What has been decided so far. Each decision takes the rows that those before it have left."""
+
+    passes: np.ndarray  # [sources]
+    held_out_keys: np.ndarray | None = None  # sorted; for a number of validation rows
+    sample_urns: np.ndarray | None = None  # [sources]: its entry of `sample`, or one past the last
+    sample_cuts: np.ndarray | None = None
+    last_pass_cuts: np.ndarray | None = None  # [sources]: of the fraction of a pass
+
+    def holds_out(self, job: Job, candidates: np.ndarray) -> np.ndarray:
+        if self.held_out_keys is not None:
+            return are_among(candidates["side_key"], self.held_out_keys)
+        validation = job.spec.validation
+        share = (validation.share or 0) if isinstance(validation, Validation) else validation
+        return candidates["side_key"] < np.uint64(int(share * 2**64))
+
+    def samples(self, job: Job, candidates: np.ndarray) -> np.ndarray:
+        if self.sample_urns is None or self.sample_cuts is None:
+            return np.ones(len(candidates), bool)
+        return are_drawn(_tickets(job, candidates, self.sample_urns[candidates["source"]]), self.sample_cuts)
+
+    def usage(self, job: Job, candidates: np.ndarray) -> np.ndarray:
+        is_usable = usable(candidates)
+        held_out, sampled = self.holds_out(job, candidates), self.samples(job, candidates)
+        times = self.passes.astype(np.uint32)[candidates["source"]]
+        if self.last_pass_cuts is not None:
+            times += are_drawn(_tickets(job, candidates, candidates["source"]), self.last_pass_cuts)
+        usage = np.empty(len(candidates), USAGE)
+        usage["times"] = times * (is_usable & ~held_out & sampled)
+        usage["held_out"] = is_usable & held_out
+        usage["passed_over"] = is_usable & ~held_out & ~sampled
+        return usage
+
+
+def choose(steps: Steps, target: Target) -> Choice:
+    spec = target.spec
+    choice = Choice(np.ones(len(target.partitions)))
+    if isinstance(spec.validation, Validation) and spec.validation.rows:
+        choice = _hold_out_rows(steps, target, spec.validation.rows, choice)
+    if spec.sample:
+        choice = _sample(steps, target, choice)
+    if spec.repeat or spec.shares:
+        choice = _weigh(steps, target, choice)
+    return choice
+
+
+def _hold_out_rows(steps: Steps, target: Target, count: int, choice: Choice) -> Choice:
+    """Draws each source's validation rows. A key that one source gives is held out of them all."""
+    urns = Urns("validation", len(target.partitions), _validation_tickets)
+    histogram = weigh_urns(steps, urns)
+    cuts = draw(steps, urns, histogram, validation_rows(target, histogram.sum(axis=1), count))
+    keys = np.concatenate(list(steps.on_slices("validation", _drawn_keys, cuts)))
+    return replace(choice, held_out_keys=distinct(keys))
+
+
+def _sample(steps: Steps, target: Target, choice: Choice) -> Choice:
+    entries = target.samples()
+    urn_of_key = {key: urn for urn, (keys, _) in enumerate(entries) for key in keys}
+    urn_of_source = np.array([urn_of_key.get(key, len(entries)) for key in target.partitions])
+    urns = Urns("sample", len(entries) + 1, partial(_row_tickets, choice, urn_of_source))
+    cuts = draw(steps, urns, weigh_urns(steps, urns), np.array([*(most for _, most in entries), np.inf]))
+    return replace(choice, sample_urns=urn_of_source, sample_cuts=cuts)
+
+
+def _weigh(steps: Steps, target: Target, choice: Choice) -> Choice:
+    """Finds each source's passes, and draws the rows of its last one: by tokens for `shares`, else by rows."""
+    sources = len(target.partitions)
+    tickets = (
+        partial(_token_tickets, choice) if target.spec.shares else partial(_row_tickets, choice, np.arange(sources))
+    )
+    urns = Urns("passes", sources, tickets)
+    histogram = weigh_urns(steps, urns)
+    available = histogram.sum(axis=1)
+    passes = np.array(
+        [*passes_by_source(target, dict(zip(target.partitions, available.tolist(), strict=True))).values()]
+    )
+    if not (passes % 1).any():
+        return replace(choice, passes=passes)
+    cuts = draw(steps, urns, histogram, passes % 1 * available)
+    cuts[passes % 1 == 0] = (0, 0)
+    return replace(choice, passes=passes, last_pass_cuts=cuts)
+
+
+def _tickets(job: Job, candidates: np.ndarray, urns: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
+    keys = scramble(candidates["row_id"], salt_of(job.spec.seed, "sample"))
+    return new_tickets(urns, keys, origins_of(candidates), weights)
+
+
+def _rows_in_the_draw(candidates: np.ndarray) -> np.ndarray:
+    """Returns one candidate of each row that is usable, or would be at another length."""
+    candidates = candidates.compress(candidates["fate"] <= Fate.too_long)
+    return candidates.take(run_starts(origins_of(candidates)))
+
+
+def _validation_tickets(job: Job, candidates: np.ndarray) -> np.ndarray:
+    rows = _rows_in_the_draw(candidates)
+    return new_tickets(rows["source"], rows["side_key"], tiebreaks=0, weights=1)
+
+
+def _drawn_keys(task: Task, cuts: np.ndarray) -> np.ndarray:
+    tickets = _validation_tickets(task.job, load_candidates(task.job, task.number))
+    return distinct(tickets["key"][are_drawn(tickets, cuts)])
+
+
+def _row_tickets(choice: Choice, urn_of_source: np.ndarray, job: Job, candidates: np.ndarray) -> np.ndarray:
+    rows = _rows_in_the_draw(candidates)
+    tickets = _tickets(job, rows, urn_of_source[rows["source"]])
+    return tickets.compress(~choice.holds_out(job, rows) & choice.samples(job, rows))
+
+
+def _token_tickets(choice: Choice, job: Job, candidates: np.ndarray) -> np.ndarray:
+    sizes = candidates["length" if job.spec.shares_count == "tokens" else "trained"]
+    tickets = _tickets(job, candidates, candidates["source"], sizes)
+    return tickets.compress(usable(candidates) & ~choice.holds_out(job, candidates) & choice.samples(job, candidates))
