@@ -1,4 +1,4 @@
-"""Past a limit, input is refused in words; and docs/limits.md gives each limit as the code has it."""
+"""Past a limit, input is refused in words; and docs/reference/limits.md gives each limit as the code has it."""
 
 import gzip
 import json
@@ -49,7 +49,7 @@ def constants(names):
 
 
 def test_the_table_has_the_figures_of_the_code():
-    page = (Path(__file__).parents[1] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/limits.md").read_text()
     rows = [row for row in re.findall(r"^\| (.*)", page, re.MULTILINE) if re.search(r"\d", row)]
     assert len(rows) == len(CONSTANTS)
     for row, (start, names) in zip(rows, CONSTANTS.items(), strict=True):

@@ -1,6 +1,6 @@
 """The example index: each example's length, pack boundaries, segments and origin.
 
-It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/formats.md has the layout.
+It is published with the dataset, as `.npy` arrays that are memory-mapped. docs/reference/outputs.md has the layout.
 """
 
 import json

@@ -113,7 +113,7 @@ def test_the_sft_snippet_of_the_docs_trains_on_packs_of_2048(space, monkeypatch)
     space.source("s", numbered_chats(120))
     space.recipe |= {"root": "demo/out", "datasets": {"sft": space.dataset}}
     space.build(outputs=["parquet"], max_length=2048, pack=True)
-    page = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/trainers.md").read_text()
     (code,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "SFTTrainer" in code]
     monkeypatch.chdir(space.folder)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", space.folder / "cache")

@@ -1,4 +1,4 @@
-"""Find the rows that hold an item of a benchmark, or most of one. docs/decontamination.md gives the rule."""
+"""Find the rows that hold an item of a benchmark, or most of one. docs/reference/curation.md gives the rule."""
 
 from collections.abc import Iterator, Sequence
 
