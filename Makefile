@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 READERS ?= $(VENV)/readers
+INSTALL ?= $(BIN)/pip install -q
 
-.PHONY: run test lint fuzz bench docs readers
+.PHONY: run dev test lint fuzz bench docs readers
 
 run: $(VENV)/.run  ## Build the example in demo/
 	@test -f demo/recipe.yaml || $(BIN)/sft-assets init demo
 	$(BIN)/sft-assets build demo/recipe.yaml
 	@echo "To see it in the Dagster UI: $(BIN)/sft-assets ui demo/recipe.yaml"
+
+dev: $(VENV)/.dev  ## Install what the tests and the linters need
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -rs
@@ -47,7 +50,7 @@ $(VENV)/.run: pyproject.toml | $(BIN)/pip
 # torch goes first and alone, so that the test dependencies don't each choose their own.
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	@touch $@ $(VENV)/.run
 
 # Both need an older transformers than we do, so they get an environment of their own.

@@ -1,10 +1,15 @@
 import gc
 import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from sft_assets import build
+from sft_assets.tokenizer import auto
 from sft_assets_tests.support import tokenizers
 from sft_assets_tests.support.workspace import Workspace, build_command
 
@@ -17,6 +22,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     "TOKENIZERS_PARALLELISM": "false",
+    "TRANSFORMERS_VERBOSITY": "error",
 }
 
 settings.register_profile(
@@ -29,6 +35,23 @@ def pytest_collection_finish():
     """Keeps the garbage collector from walking torch, transformers and Dagster over and over."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def transformers_in_this_process():
+    """Spares each local tokenizer the two seconds of a child process, if transformers is imported here anyway.
+
+    Tokenizers from the Hub, those that fail to load and those of a spawned command still go through the child.
+    """
+
+    def ask(name, revision, trust_remote_code):
+        if "transformers" in sys.modules and Path(name).is_dir() and not trust_remote_code:
+            with suppress(Exception, SystemExit):
+                return auto._view(name, revision, trust_remote_code)
+        return auto.ask_transformers(name, revision, trust_remote_code)
+
+    with mock.patch("sft_assets.tokenizer.loading.ask_transformers", ask):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from sft_assets.shards.shard import TokenShard
 from sft_assets.shards.stored import stored_index
 from sft_assets.store.store import Store
 from sft_assets_tests.support.surface import surface
-from sft_assets_tests.support.workspace import run_cli
+from sft_assets_tests.support.workspace import call_cli, run_cli
 
 RELEASE = Path(__file__).with_name("fixtures") / "release_0_1"
 DATASETS = ("chat", "packed", "text")
@@ -124,7 +124,7 @@ def test_an_old_dataset_opens_whole(name, format):
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_an_old_dataset_verifies_and_can_be_inspected(dataset):
     folder = RELEASE / "root/datasets" / dataset
-    verified = run_cli("verify", folder)
+    verified = call_cli("verify", folder)
     assert verified.returncode == 0, verified.stderr
     shown = json.loads(run_cli("inspect", folder, 0, "--json").stdout)
     assert shown["input_ids"] == EXAMPLES[f"{dataset}/train"][0]["input_ids"]
@@ -138,7 +138,7 @@ def test_the_old_recipe_gives_the_old_bytes(old, root, entry_point):
     if entry_point == "build()":
         assert build("recipe.yaml") == {name: str(old / "root/datasets" / name) for name in DATASETS}
     else:
-        result = run_cli("build", "recipe.yaml")
+        result = call_cli("build", "recipe.yaml")
         assert result.returncode == 0, result.stderr
     for name in ("chat", "text"):
         new, released = old / "root/datasets" / name, RELEASE / "root/datasets" / name
@@ -180,6 +180,6 @@ def test_a_build_on_the_old_root_keeps_its_tokenizer_and_says_what_it_redoes_and
 def test_clean_frees_the_old_shards_and_nothing_else(old):
     released = set(Path("root/store").glob("*/shards/*"))
     build("recipe.yaml")
-    assert run_cli("clean", "recipe.yaml").returncode == 0
+    assert call_cli("clean", "recipe.yaml").returncode == 0
     assert not any(folder.exists() for folder in released)
-    assert run_cli("build", "recipe.yaml", "--dry-run").stdout == "Nothing to do: everything is up to date.\n"
+    assert call_cli("build", "recipe.yaml", "--dry-run").stdout == "Nothing to do: everything is up to date.\n"

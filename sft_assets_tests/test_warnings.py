@@ -8,7 +8,7 @@ import pytest
 from sft_assets.core.errors import UserError
 from sft_assets.defs.launch import dagster_home
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
-from sft_assets_tests.support.workspace import parquet, run_cli
+from sft_assets_tests.support.workspace import call_cli, parquet
 
 pytestmark = pytest.mark.usefixtures("chatml_eos")
 
@@ -24,10 +24,10 @@ def test_a_warning_shows_everywhere_and_outlasts_a_build_with_nothing_to_do(spac
     space.write("in/a.jsonl", numbered_chats(3))
     space.write("in/b.jsonl", [*numbered_chats(1), odd, odd])
     space.recipe["sources"]["s"] = {"path": "in"}
-    preview = run_cli("preview", space.save()).stdout
+    preview = call_cli("preview", space.save()).stdout
     assert MESSAGE in preview
     assert "columns not used: origin" in preview
-    first, second = (run_cli("build", space.save()).stderr for _ in range(2))
+    first, second = (call_cli("build", space.save()).stderr for _ in range(2))
     assert ("tokenizing" in second, MESSAGE in first, MESSAGE in second) == (False, True, True)
     assert (space.manifest["warnings"], space.manifest["unused_columns"]) == ([MESSAGE], {"s": ["origin"]})
     assert space.manifest["warning_details"] == [

@@ -1,6 +1,7 @@
 """`report.html`: one self-contained page about a published dataset."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,19 +33,7 @@ _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 def render_report(manifest: Manifest, folder: Path) -> str:
     index, train = ExampleIndex(folder / "index", "train"), manifest.splits["train"]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "n": "{:,}".format,
-        "short": charts.abbreviate,
-        "percent": "{:.1%}".format,
-        "printable": printable,
-        "split_at_backticks": _BACKTICKED.split,
-        "length_chart": charts.length_chart,
-        "ratio_chart": charts.ratio_chart,
-    }
-    return environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8")).render(
+    return _template().render(
         manifest=manifest,
         train=train,
         colours=COLOURS,
@@ -61,6 +50,24 @@ def render_report(manifest: Manifest, folder: Path) -> str:
         drops=summarize_drops(manifest, folder, _DROPS_A_REASON),
         samples=_samples(manifest, folder, index),
     )
+
+
+@cache
+def _template() -> jinja2.Template:
+    """Compiles the page, which takes far longer than filling it."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "n": "{:,}".format,
+        "short": charts.abbreviate,
+        "percent": "{:.1%}".format,
+        "printable": printable,
+        "split_at_backticks": _BACKTICKED.split,
+        "length_chart": charts.length_chart,
+        "ratio_chart": charts.ratio_chart,
+    }
+    return environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
 
 
 def _comparisons(manifest: Manifest) -> list["Comparison"]:

@@ -14,7 +14,7 @@ from sft_assets.checks.verify import verify
 from sft_assets.core.errors import UserError
 from sft_assets.formats import FORMATS
 from sft_assets_tests.support.chats import numbered_chats
-from sft_assets_tests.support.workspace import run_cli
+from sft_assets_tests.support.workspace import call_cli
 
 
 def megatron_pair(prefix, rows, dtype=np.int32):
@@ -41,7 +41,7 @@ def test_a_dataset_is_checked_against_its_manifest(space):
         file.write(b"\xff")
     (folder / "jsonl/val.jsonl").unlink()
     space.write("out/datasets/d/parquet/train_dataset/old.parquet", "")
-    result = run_cli("verify", folder)
+    result = call_cli("verify", folder)
     assert result.returncode == 1
     assert [line.partition(f"{folder}/")[2] for line in result.stderr.splitlines()[:-1]] == [
         "jsonl/val.jsonl is missing.",

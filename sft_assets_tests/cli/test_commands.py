@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
-from sft_assets_tests.support.workspace import run_cli
+from sft_assets_tests.support.workspace import call_cli, run_cli
 
 
 def test_init_then_build_then_nothing_to_do(tmp_path):
@@ -29,7 +29,7 @@ def test_init_then_build_then_nothing_to_do(tmp_path):
 def test_build_says_how_many_rows_it_cut(space):
     space.source("s", [*numbered_chats(2), chat(U("Hi"), A("Hello."), U("More?"), A("Tea, " * 200))])
     space.dataset["max_length"] = 128
-    assert "cut: 1 shortened to max_length 128\n" in run_cli("build", space.save()).stdout
+    assert "cut: 1 shortened to max_length 128\n" in call_cli("build", space.save()).stdout
 
 
 def test_build_takes_a_selection_and_shows_the_top_rejects(space):
@@ -38,12 +38,12 @@ def test_build_takes_a_selection_and_shows_the_top_rejects(space):
         space.source(key, [*numbered_chats(2, key), chat(U("Anyone?"))])
     space.dataset["sources"] = ["a", "c"]
     space.recipe["datasets"]["other"] = {"sources": "b", "outputs": "jsonl"}
-    result = run_cli("build", space.save(), "--dataset", "d")
+    result = call_cli("build", space.save(), "--dataset", "d")
     assert (
         "rejected: 2 no_answer, such as a, a.jsonl, row 3: the conversation has no assistant message" in result.stdout
     )
     assert (
-        run_cli("build", space.save(), "--dry-run").stdout
+        call_cli("build", space.save(), "--dry-run").stdout
         == "tokens[b]: it has not been built\nother: mix, jsonl, published\n"
     )
 
@@ -60,7 +60,7 @@ def test_build_takes_a_selection_and_shows_the_top_rejects(space):
 def test_a_mistake_gets_a_few_lines_and_no_traceback(space, change, message):
     space.source("s", numbered_chats(2))
     space.recipe |= change
-    result = run_cli("build", space.save())
+    result = call_cli("build", space.save())
     assert result.returncode == 1
     assert message in result.stderr
     assert len(result.stderr.splitlines()) < 6, result.stderr
@@ -69,7 +69,7 @@ def test_a_mistake_gets_a_few_lines_and_no_traceback(space, change, message):
 def test_preview_shows_what_is_trained_without_colour_and_writes_nothing(space):
     space.source("s", [chat(U("Hi \x1b[2J[bold]"), A("Hello")), chat(U("a " * 99), A("b"))])
     space.dataset |= {"max_length": 50, "outputs": ["freqsft"]}
-    result = run_cli("preview", space.save(), "-n", 1)
+    result = call_cli("preview", space.save(), "-n", 1)
     lines = result.stdout.splitlines()
     assert "chat: messages in `messages`" in result.stdout
     assert "  user        │ Hi \\x1b[2J[bold]" in lines

@@ -119,6 +119,8 @@ def test_the_assets_run_in_a_process_each_beside_a_teams_resources(space):
     )
     space.write("dagster.yaml", "telemetry: {enabled: false}\n")
     command = ["asset", "materialize", "-f", "team.py", "--select", "*", "--partition", "s"]
+    forked = {"start_method": {"forkserver": {"preload_modules": ["sft_assets.defs.graph"]}}}  # to import it once
+    command += ["--config-json", json.dumps({"execution": {"config": {"multiprocess": forked}}})]
     result = run_cli(*command, module="dagster", cwd=space.save().parent)
     assert (result.returncode, "multiprocess executor" in result.stderr) == (0, True), result.stderr
     assert len(space.ids()) == 3

@@ -14,7 +14,7 @@ from dagster.components.testing import create_defs_folder_sandbox
 from tokenizers import Tokenizer
 
 from sft_assets import RecipeComponent
-from sft_assets_tests.support.workspace import run_cli
+from sft_assets_tests.support.workspace import call_cli
 
 PAGE = (Path(__file__).parents[2] / "docs" / "dagster.md").read_text()
 FILES = {name: text for text, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", PAGE, re.DOTALL)}
@@ -38,7 +38,7 @@ def test_the_ci_job_builds_the_team_project_and_its_command_trains_on_that(proje
     steps = yaml.safe_load(FILES[".github/workflows/data.yml"])["jobs"]["build"]["steps"]
     _install, build, verify = (shlex.split(step["run"]) for step in steps if "run" in step)
     run_dagster(build)
-    assert (verify[0], run_cli(*verify[1:]).returncode) == ("sft-assets", 0)
+    assert (verify[0], call_cli(*verify[1:]).returncode) == ("sft-assets", 0)
     assert (project / steps[-1]["with"]["path"]).is_file()
     assert not (project / "model").exists()
 

@@ -2,11 +2,13 @@
 
 import io
 import json
+import logging
 import os
 import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,12 +17,15 @@ from tokenizers import Tokenizer
 
 from sft_assets import build, open_dataset
 from sft_assets.cli.build import run_build
+from sft_assets.cli.main import main
 from sft_assets.pipeline.pending import pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.selection import select_all
 from sft_assets.store.store import Store
+from sft_assets.views import console
+from sft_assets.views.console import show_log
 
 
 def lines(rows):
@@ -36,6 +41,25 @@ def run_cli(*arguments, cwd=None, env=None, input=None, module="sft_assets"):
     command = [sys.executable, "-m", module, *map(str, arguments)]
     environment = {**os.environ, "COLUMNS": "200", **(env or {})}
     return subprocess.run(command, cwd=cwd, env=environment, input=input, capture_output=True, text=True, timeout=300)
+
+
+def call_cli(*arguments, input=""):
+    """As `run_cli`, but in this process, for a test of what a command prints. It can't take `--json`."""
+    out, err, core = io.StringIO(), io.StringIO(), logging.getLogger("sft_assets")
+    with (
+        mock.patch.multiple(sys, argv=["sft-assets", *map(str, arguments)], stdin=io.StringIO(input)),
+        mock.patch.multiple(sys, stdout=out, stderr=err),
+        mock.patch.multiple(core, handlers=[], propagate=True, level=core.level),
+        mock.patch.object(console, "show_log", show_log),
+        mock.patch.object(console.out, "_width", 200),
+        mock.patch("gc.set_threshold"),
+    ):
+        try:
+            code = main() or 0
+        except SystemExit as stop:
+            code = stop.code
+    core.setLevel(core.level)  # which clears what the loggers have cached of the command's level
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
 
 def build_command(recipe, sources=()):
