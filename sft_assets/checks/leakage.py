@@ -44,7 +44,7 @@ def find_leakage(steps: Steps, folder: Path) -> Leakage:
     ]
     list(steps.run("leakage-places", _send_to_slices, parts))
     held_out = sum(steps.on_slices("leakage-keys", _list_keys, [split for _, split, _ in parts]))
-    found = list(steps.on_slices("leakage", _compare, None))  # there are as many buckets as slices
+    found = list(steps.on_slices("leakage", _compare))  # there are as many buckets as slices
     return Leakage(
         held_out=held_out,
         leaked=sum(own.leaked for own in found),
@@ -64,8 +64,7 @@ def leakage_verdict(dataset: str, plan: PlanRecord) -> Verdict:
     return Verdict("no_leakage", subject, False, figures, advice)
 
 
-def _send_to_slices(task: Task, part: tuple[Path, str, slice]) -> None:
-    folder, split, pieces = part
+def _send_to_slices(task: Task, folder: Path, split: str, pieces: slice) -> None:
     places = load_places(folder, split)[pieces]
     spill(task.folder / "spill", places, task.job.slice_of_shard[places["shard"]], len(task.job.slices))
 
@@ -107,7 +106,7 @@ def _keys(job: Job, number: int) -> np.ndarray:
     return np.stack([np.uint64(number << 32) | shard.rows, rows.take(first_entries(shard)), prompts])
 
 
-def _compare(task: Task, _: None) -> _Shared:
+def _compare(task: Task) -> _Shared:
     leaked = _also_in_training(task, "rows")
     first = task.job.catalog.origin(*divmod(int(leaked[0]), 2**32)) if len(leaked) else None
     return _Shared(len(leaked), first, len(_also_in_training(task, "prompts")))

@@ -20,7 +20,7 @@ from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.selecting.candidates import collect, usable
+from sft_assets.mixing.selecting.candidates import read_candidates, usable
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.ledger import LEDGER
 from sft_assets.recipe.model import Recipe
@@ -141,7 +141,7 @@ def are_written(numbers: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 def all_candidates(inputs: MixInputs) -> np.ndarray:
     """Returns every shard's candidates in one table, from which a script lists its own order."""
-    return collect(Job.of(inputs, Path()), range(len(inputs.catalog.entries)))
+    return read_candidates(Job.of(inputs, Path()), range(len(inputs.catalog.entries)))
 
 
 def plan_of(planner: Planner, inputs: MixInputs, store: Store) -> Plan:

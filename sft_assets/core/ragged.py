@@ -29,6 +29,11 @@ def owners_of(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def owners_at(offsets: np.ndarray, positions: ArrayLike) -> np.ndarray:
+    """Returns the row that holds each position, given where the rows start: [0, 3, 5], [2, 3] -> [0, 1]."""
+    return np.searchsorted(offsets, positions, side="right") - 1
+
+
 def in_blocks(count: int, size: int = 1 << 20) -> Iterator[slice]:
     """Yields the slices in which to go through an array that may not fit in memory."""
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
@@ -127,7 +132,7 @@ class Ragged:
 
     def rows_at(self, positions: np.ndarray) -> np.ndarray:
         """Returns the distinct rows that hold these positions of `values`."""
-        return np.unique(np.searchsorted(self.offsets, positions, side="right") - 1)
+        return np.unique(owners_at(self.offsets, positions))
 
     def to_arrow(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(self.offsets, self.values)

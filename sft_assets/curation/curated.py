@@ -1,16 +1,20 @@
-"""What curating a dataset came to: the rows that it leaves out, by shard."""
+"""The result of curating a dataset: the rows that it leaves out, by shard."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.notes import ReportedWarning
 from sft_assets.published.manifest import MatchSample
+from sft_assets.shards.shard import TokenShard
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.seals import Seal, all_hold
 
+# A row's key is its number within the unit, and below that its place among those that `transform` made of that row.
+PART_BITS = 32
 DROPS_FILE = "drops.arrow"  # a record batch for each shard
 DROPS = pa.schema(
     {
@@ -73,3 +77,9 @@ class Curated:
         with pa.memory_map(str(self.folder / DROPS_FILE)) as source:
             drops = pa.ipc.open_file(source).get_batch(shard)
         return pa.Table.from_batches([drops]) if len(drops) else None
+
+
+def row_keys(shard: TokenShard) -> np.ndarray:
+    """Returns the key of each example's row."""
+    keys = shard.rows.astype(np.int64) << PART_BITS
+    return keys if shard.parts is None else keys | shard.parts

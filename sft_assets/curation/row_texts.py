@@ -8,10 +8,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.curation.curated import PART_BITS
 from sft_assets.curation.near_dedup.signatures import BATCH_ROWS
 from sft_assets.kinds.base import RowKind
 from sft_assets.rows.texts import RoleText
-from sft_assets.shards.shard import TokenShard
 
 # By the value of `compare`. Many unlike rows share a system prompt or a tool list, so neither is here.
 COMPARED_ROLES = {
@@ -19,8 +19,6 @@ COMPARED_ROLES = {
     "prompt": frozenset({"user", "text"}),
 }
 
-# A row's key is its number within the unit, and below that its place among those that `transform` made of that row.
-PART_BITS = 32
 _BATCH_CHARACTERS = 1 << 19
 
 
@@ -71,12 +69,6 @@ def keyed_texts(contents: Iterable[tuple[int, Any]], kind: RowKind) -> Iterator[
         part = part + 1 if number == last else 0
         last = number
         yield number << PART_BITS | part, kind.curated_texts(content)
-
-
-def keys_of(shard: TokenShard) -> np.ndarray:
-    """Returns the key of each example's row."""
-    keys = shard.rows.astype(np.int64) << PART_BITS
-    return keys if shard.parts is None else keys | shard.parts
 
 
 def text_batches(rows: Iterable[tuple[int, list[RoleText]]]) -> Iterator[TextBatch]:

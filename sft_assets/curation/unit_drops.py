@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sft_assets.core.splitmix import splitmix
-from sft_assets.curation.curated import DROPS
-from sft_assets.curation.row_texts import PART_BITS
+from sft_assets.curation.curated import DROPS, PART_BITS
 from sft_assets.curation.scans import ScannedUnit, open_scan
 from sft_assets.curation.unit_list import UnitList
 

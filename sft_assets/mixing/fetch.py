@@ -16,6 +16,7 @@ _MANY_PIECES = 256
 
 
 def fetch_tokens(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns the tokens of the pieces at these places, back to back."""
     if len(lengths) >= _MANY_PIECES and lengths.mean() < _SHORT_PIECE:
         return _by_shard(catalog, rules, places, lengths.astype(np.int64))
     return np.concatenate(_views(catalog, rules, places, lengths), dtype=np.int32, casting="unsafe")
@@ -61,13 +62,13 @@ def _by_shard(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.nd
         stops = np.minimum(firsts + lengths.take(group), stored.offsets.take(entries + 1))
         counts = stops - firsts - has_bos
         within = positions_in(counts)  # [tokens]
-        ids[np.repeat(targets + has_bos, counts) + within] = stored.values.take(
-            np.repeat(firsts + has_bos, counts) + within
-        )
+        tokens = stored.values.take(np.repeat(firsts + has_bos, counts) + within)
+        ids[np.repeat(targets + has_bos, counts) + within] = tokens
     return ids
 
 
 def _views(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """Returns views of the shards and the separators that, joined, are the pieces' tokens."""
     prefix, suffix = np.array(rules.prefix, np.int32), np.array(rules.suffix, np.int32)
     separators = len(prefix) + len(suffix)
     views = [prefix[:0]]  # so that there is always something to concatenate

@@ -1,4 +1,4 @@
-"""What a worker knows of the plan that it helps to make."""
+"""A `Job`: all that a planning task needs, sent to each worker once."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -7,7 +7,7 @@ import numpy as np
 from sft_assets.core.ragged import in_blocks
 from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.ordering.arrange import one_each
-from sft_assets.mixing.ordering.chunking import Leftovers
+from sft_assets.mixing.ordering.chunking import Tails
 from sft_assets.mixing.ordering.scatter import uses_of
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.mixing.planner import finish_plan
@@ -31,20 +31,19 @@ class ListedOrder:
         usage["times"] = np.bincount(self._chosen["train"], minlength=len(usage))
         usage["held_out"][self._chosen["val"]] = True
         slice_starts = np.searchsorted(self._candidates["shard"], [shards.start for shards in job.slices[1:]])
-        list(steps.run("choose", _save_usage, np.split(usage, slice_starts)))
+        list(steps.run("choose", _save_usage, [(own,) for own in np.split(usage, slice_starts)]))
         listed = [
             (split, uses_of(self._candidates.take(chosen[part])))
             for split, chosen in self._chosen.items()
             for part in in_blocks(len(chosen), job.block_rows)
         ]
         blocks = list(steps.run("arrange", _save_listed, listed))
-        return finish_plan(steps, inputs, blocks, Leftovers.none(job), folder, fingerprint)
+        return finish_plan(steps, inputs, blocks, Tails.none(job), folder, fingerprint)
 
 
 def _save_usage(task: Task, usage: np.ndarray) -> None:
     usage.tofile(task.folder / "usage")
 
 
-def _save_listed(task: Task, listed: tuple[str, np.ndarray]) -> Block:
-    split, uses = listed
+def _save_listed(task: Task, split: str, uses: np.ndarray) -> Block:
     return save_block(task, split, one_each(uses))

@@ -1,4 +1,4 @@
-"""All that a dataset's plan is made from."""
+"""The inputs of a plan, with the dataset's settings resolved against its sources and its tokenizer."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ def resolve_rules(target: Target, shapes: dict[str, Shape], tokenizer: Tokenizer
     """Returns what a dataset's settings mean for its sources and its tokenizer, or says why they can't be met."""
     name, spec = target.name, target.spec
     require_fitting_kinds(name, spec, {key: shape.kind for key, shape in shapes.items()})
-    layout = next((LAYOUTS.get(shape.kind) for shape in shapes.values()), None)  # one that has any is alone
+    layout = next((LAYOUTS.get(shape.kind) for shape in shapes.values()), None)  # such a kind mixes with no other
     kinds = {key: kind_of(shape) for key, shape in shapes.items()}
     for key, kind in kinds.items():
         kind.check_dataset(name, spec, key)

@@ -92,6 +92,8 @@ def load_places(folder: Path, split: str) -> np.ndarray:
 
 
 class Split:
+    """One split of a plan. It gathers the tokens of any run of its examples."""
+
     def __init__(self, plan: Plan, name: str) -> None:
         self.name = name
         self.rules = plan.record.rules
@@ -102,6 +104,11 @@ class Split:
     def __len__(self) -> int:
         return len(self.index)
 
+    def places_of(self, examples: range) -> np.ndarray:
+        """Returns the `PLACE` of each piece of these examples."""
+        firsts = self.index.starts["piece"]
+        return self.places[firsts[examples.start] : firsts[examples.stop]]
+
     def batches(self, examples: range) -> Iterator[tuple[range, Batch]]:
         for part in cut_by_tokens(self.index.token_offsets, examples, BATCH_TOKENS):
             yield part, self.batch(part.start, part.stop)
@@ -109,8 +116,7 @@ class Split:
     def batch(self, start: int, stop: int) -> Batch:
         pieces = self.index.pieces_of(start, stop)
         lengths = pieces.values["length"]
-        first_piece = self.index.starts["piece"][start]
-        places = self.places[first_piece : first_piece + len(lengths)]
+        places = self.places_of(range(start, stop))
         if self.rules.layout:
             ids, parts = fetch_cut_parts(self.catalog, self.rules, self.rules.layout, places)
         else:

@@ -1,4 +1,4 @@
-"""Chance for planning. It is all hashes, so that no worker, machine or version of NumPy has a say in it."""
+"""Random numbers for planning. They are all hashes, so they are the same on any worker, machine or NumPy."""
 
 import numpy as np
 import xxhash

@@ -40,7 +40,7 @@ class RowLines:
     def of(self, split: Split, examples: range) -> Iterator[memoryview]:
         """Yields the line of each row that starts in these examples."""
         opened = lru_cache(_MAX_OPEN_FILES)(self._open)
-        places = places_of(split, examples)
+        places = split.places_of(examples)
         for shard, entry, _ in places[places["start"] == 0].tolist():
             offsets, data = opened(shard)
             yield data[offsets[entry] : offsets[entry + 1]]
@@ -64,7 +64,7 @@ class RowColumns:
         if self.lines:
             rows = list(map(msgspec.json.decode, self.lines.of(split, examples)))
             columns = {name: to_arrow([row.get(name) for row in rows], kind) for name, kind in self.in_lines.items()}
-        places = places_of(split, examples)
+        places = split.places_of(examples)
         for name, kind in self.kept.items():
             columns[name] = to_arrow(_kept_values(split, places, name), kind)
             if split.rules.packed or split.rules.chunk:  # an example has several rows, and a value for each
@@ -73,17 +73,13 @@ class RowColumns:
         return columns
 
 
-def places_of(split: Split, examples: range) -> np.ndarray:
-    firsts = split.index.starts["piece"]
-    return split.places[firsts[examples.start] : firsts[examples.stop]]
-
-
 def kept_types(shard: Path) -> dict[str, JsonType]:
     """Returns the type of each column that a shard keeps."""
     kept = TokenShard.open(shard).kept_columns
     if kept is None:
         return {}
-    return {field.name: common_type(map(type_of, _decoded(kept.field(field.name).unique()))) for field in kept.type}
+    values = {name: _decoded(kept.field(name).unique()) for name in kept.type.names}
+    return {name: common_type(map(type_of, own)) for name, own in values.items()}
 
 
 def _kept_values(split: Split, places: np.ndarray, name: str) -> list[Any]:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, TypeVarTuple, get_type_hints
 
 import cloudpickle
 import msgspec
@@ -22,7 +22,7 @@ from sft_assets.store.fingerprint import checksum
 from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
 
-Argument = TypeVar("Argument")
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _RESULT, _CHECKSUMS = "result", "checksums.json"
@@ -36,13 +36,13 @@ class Task:
 
 
 class _Checksums(msgspec.Struct):
-    """Of a task's files. It is saved last, so it also says that the task is done."""
+    """The checksum of each of a task's files. It is saved last, so it also says that the task is done."""
 
     by_name: dict[str, str]
 
 
 class Steps:
-    """The steps of one job. A task's function takes the `Task` and an argument, and returns something small."""
+    """The steps of one job. A task's function takes the `Task` and its arguments, and returns something small."""
 
     def __init__(self, job: Job, title: str, workers: Workers) -> None:
         self.job = job
@@ -59,18 +59,23 @@ class Steps:
         self._executor = self._workers.executor_for(max(pieces, int(self.job.shard_weights.sum())), "rows")
 
     def run(
-        self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument]
+        self, step: str, function: Callable[[Task, *Arguments], Result], arguments: Iterable[tuple[*Arguments]]
     ) -> Iterator[Result]:
-        """Yields the result of a task for each argument. One that is done is not run again."""
+        """Yields the result of a task for each tuple of arguments. One that is done is not run again."""
         return self._map(step, partial(_run_once, self._job_path, step, function), list(enumerate(arguments)))
 
     def on_slices(
-        self, step: str, function: Callable[[Task, Argument], Result], argument: Argument
+        self, step: str, function: Callable[[Task, *Arguments], Result], *arguments: *Arguments
     ) -> Iterator[Result]:
-        return self.run(step, function, [argument] * len(self.job.slices))
+        """Yields the result of a task for each slice of the shards."""
+        return self.run(step, function, [arguments] * len(self.job.slices))
 
     def in_turn(
-        self, step: str, function: Callable[[Task, Argument], Result], arguments: Iterable[Argument], count: int
+        self,
+        step: str,
+        function: Callable[[Task, *Arguments], Result],
+        arguments: Iterable[tuple[*Arguments]],
+        count: int,
     ) -> Iterator[Result]:
         """Runs `count` tasks one after another, and takes each argument only once the last result has been used."""
         with self._progress(step, count) as advance:
@@ -79,8 +84,10 @@ class Steps:
                 advance(1)
                 yield result
 
-    def rerun(self, step: str, function: Callable[[Job, Argument], None], arguments: Iterable[Argument]) -> None:
-        """Runs tasks that write outside the job's folder, where what they leave is not kept."""
+    def run_uncached(
+        self, step: str, function: Callable[[Job, *Arguments], None], arguments: Iterable[tuple[*Arguments]]
+    ) -> None:
+        """Runs tasks that write outside the job's folder, and so are run again by a plan that resumes."""
         list(self._map(step, partial(_run_on_job, self._job_path, function), list(arguments)))
 
     def remove_files(self) -> None:
@@ -106,15 +113,16 @@ def _load_job(path: Path) -> Job:
     return pickle.loads(path.read_bytes())
 
 
-def _run_on_job(job_path: Path, function: Callable[[Job, Argument], None], argument: Argument) -> None:
-    function(_load_job(job_path), argument)
+def _run_on_job(job_path: Path, function: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    function(_load_job(job_path), *arguments)
 
 
 def _run_once(
-    job_path: Path, step: str, function: Callable[[Task, Argument], Result], numbered: tuple[int, Argument]
+    job_path: Path, step: str, function: Callable[..., Result], numbered: tuple[int, tuple[Any, ...]]
 ) -> Result:
+    """Returns a task's stored result if its files are whole, and otherwise runs it."""
     job = _load_job(job_path)
-    number, argument = numbered
+    number, arguments = numbered
     folder = job.path(step, number)
     kept = load_record(folder / _CHECKSUMS, _Checksums)
     if kept and kept == _checksums(folder):
@@ -123,7 +131,7 @@ def _run_once(
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
-    result = function(Task(job, number, folder), argument)
+    result = function(Task(job, number, folder), *arguments)
     (folder / _RESULT).write_bytes(msgspec.msgpack.encode(result, enc_hook=_array_to_bytes))
     save_record(folder / _CHECKSUMS, _checksums(folder))
     return result
@@ -134,7 +142,8 @@ def _checksums(folder: Path) -> _Checksums:
 
 
 def _array_to_bytes(array: np.ndarray) -> bytes:
-    np.save(buffer := io.BytesIO(), array)
+    buffer = io.BytesIO()
+    np.save(buffer, array)
     return buffer.getvalue()
 
 

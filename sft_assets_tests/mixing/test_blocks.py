@@ -107,8 +107,8 @@ def test_the_driver_gets_one_ticket_from_a_slice_for_all_the_rows_of_one_value(b
     blocks.source("x", [row | {"site": number % 2} for number, row in enumerate(X)], keep_columns=["site"])
     fetched = []
 
-    def note_fetching(task, argument, real=bottom_k._fetch):
-        fetched.append(len(tickets := real(task, argument)))
+    def note_fetching(task, *arguments, real=bottom_k._fetch):
+        fetched.append(len(tickets := real(task, *arguments)))
         return tickets
 
     monkeypatch.setattr(bottom_k, "_fetch", note_fetching)
@@ -165,7 +165,7 @@ def test_a_stopped_plan_goes_on_from_its_finished_tasks(blocks, tmp_path, monkey
     blocks.recipe["root"] = "stopped"
     collected, arranged, stop_at = [], [], [3]
 
-    def note_collecting(job, shards, real=dedup.collect):
+    def note_collecting(job, shards, real=dedup.read_candidates):
         collected.append(shards)
         return real(job, shards)
 
@@ -175,7 +175,7 @@ def test_a_stopped_plan_goes_on_from_its_finished_tasks(blocks, tmp_path, monkey
         arranged.append(task.number)
         return real(task, *arguments)
 
-    monkeypatch.setattr(dedup, "collect", note_collecting)
+    monkeypatch.setattr(dedup, "read_candidates", note_collecting)
     monkeypatch.setattr(arrange, "save_block", note_arranging)
     with pytest.raises(KeyboardInterrupt):
         blocks.build()

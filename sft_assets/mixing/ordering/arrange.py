@@ -1,12 +1,12 @@
-"""A block's uses into examples, in their final order: one each, in packs, or in chunks."""
+"""Make each block's uses into examples, in their final order: one each, in packs, or in chunks."""
 
 import numpy as np
 
 from sft_assets.core.ragged import Ragged, run_starts
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.ordering.best_fit_packing import number_packs
-from sft_assets.mixing.ordering.chunking import Leftovers, number_chunks
-from sft_assets.mixing.ordering.scatter import Dealt
+from sft_assets.mixing.ordering.chunking import Tails, number_chunks
+from sft_assets.mixing.ordering.scatter import Scattered
 from sft_assets.mixing.ordering.shuffle import spread
 from sft_assets.mixing.ordering.shuffled_packing import pack
 from sft_assets.mixing.randomness import fractions, salt_of
@@ -15,28 +15,29 @@ from sft_assets.mixing.selecting.candidates import origins_of
 from sft_assets.mixing.steps import Steps, Task
 
 
-def arrange(steps: Steps, dealt: Dealt) -> tuple[list[Block], Leftovers]:
-    job, leftovers = steps.job, Leftovers.none(steps.job)
+def arrange(steps: Steps, scattered: Scattered) -> tuple[list[Block], Tails]:
+    """Saves the examples of every block. Returns what each holds, and what fills no chunk."""
+    job, tails = steps.job, Tails.none(steps.job)
     if job.rules.chunk:
-        dealt, leftovers = number_chunks(steps, dealt, job.rules.chunk)
+        scattered, tails = number_chunks(steps, scattered, job.rules.chunk)
     elif job.rules.packed and not job.spec.shuffle:
-        dealt = number_packs(steps, dealt)
-    return list(steps.run("arrange", _arrange, [dealt] * dealt.blocks)), leftovers
+        scattered = number_packs(steps, scattered)
+    return list(steps.run("arrange", _arrange, [(scattered,)] * scattered.blocks)), tails
 
 
 def one_each(uses: np.ndarray) -> Ragged:
     return Ragged(uses, np.arange(len(uses) + 1))
 
 
-def _arrange(task: Task, dealt: Dealt) -> Block:
-    job, stream = task.job, dealt.stream_of(task.number)
+def _arrange(task: Task, scattered: Scattered) -> Block:
+    job, stream = task.job, scattered.stream_of(task.number)
     salt = salt_of(job.spec.seed, stream.split, stream.epoch, task.number - stream.blocks.start)
     if not job.spec.shuffle:
-        examples = _by_position(dealt.in_order(job, task.number))
+        examples = _by_position(scattered.in_order(job, task.number))
     elif job.rules.chunk:
-        examples = _shuffled_chunks(_by_position(dealt.in_order(job, task.number)), salt)
+        examples = _shuffled_chunks(_by_position(scattered.in_order(job, task.number)), salt)
     else:
-        examples = _shuffled_rows(job, dealt.uses(job, task.number), salt)
+        examples = _shuffled_rows(job, scattered.uses(job, task.number), salt)
     return save_block(task, stream.split, examples)
 
 

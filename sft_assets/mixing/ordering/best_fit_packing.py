@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_assets.core.ragged import offsets_of, positions_in, run_starts, runs_of
+from sft_assets.core.ragged import offsets_of, owners_at, positions_in, run_starts, runs_of
 from sft_assets.core.rules import Rules
 from sft_assets.core.spill import spill
-from sft_assets.mixing.ordering.scatter import Dealt, Stream
+from sft_assets.mixing.ordering.scatter import Scattered, Stream
 from sft_assets.mixing.steps import Steps, Task
 
 _LONGEST = 2**32 - 1
@@ -31,32 +31,32 @@ class _Packing:
     block_starts: np.ndarray  # [blocks]: the first pack of each
 
     def pack_of(self, ranks: np.ndarray) -> np.ndarray:
-        run = np.searchsorted(self.ranks, ranks, side="right") - 1
+        run = owners_at(self.ranks, ranks)
         return self.packs[run] + self.steps[run] * ((ranks - self.ranks[run]) // self.each[run])
 
 
-def number_packs(steps: Steps, dealt: Dealt) -> Dealt:
-    """Deals the uses again, with the number of its pack as each one's position.
+def number_packs(steps: Steps, scattered: Scattered) -> Scattered:
+    """Scatters the uses again, with the number of its pack as each one's position.
 
     The passes are packed together, as 0.1.0 packed them, unless that puts an example twice into one pack.
     """
-    packed = _pack(steps, dealt, passes_apart=False)
+    packed = _pack(steps, scattered, passes_apart=False)
     may_repeat = steps.job.spec.repeat or steps.job.spec.shares
-    if may_repeat and sum(steps.run("twice", _count_twice, [packed] * packed.blocks)):
-        return _pack(steps, dealt, passes_apart=True)
+    if may_repeat and sum(steps.run("twice", _count_twice, [(packed,)] * packed.blocks)):
+        return _pack(steps, scattered, passes_apart=True)
     return packed
 
 
-def _pack(steps: Steps, dealt: Dealt, passes_apart: bool) -> Dealt:
+def _pack(steps: Steps, scattered: Scattered, passes_apart: bool) -> Scattered:
     step = "pack-passes" if passes_apart else "pack"
-    counted = list(steps.run(f"{step}-count", _count, [(dealt, passes_apart)] * dealt.blocks))
+    counted = list(steps.run(f"{step}-count", _count, [(scattered, passes_apart)] * scattered.blocks))
     arguments = []
-    for stream in dealt.streams:
+    for stream in scattered.streams:
         if own := counted[stream.blocks.start : stream.blocks.stop]:
             packings = _pack_stream(own, stream, steps.job.rules)
-            arguments += [(dealt, passes_apart, *each) for each in packings]
+            arguments += [(scattered, passes_apart, *each) for each in packings]
     list(steps.run(step, _number, arguments))
-    return Dealt(step, dealt.blocks, dealt.streams)
+    return Scattered(step, scattered.blocks, scattered.streams)
 
 
 def _classes(uses: np.ndarray, passes_apart: bool) -> np.ndarray:
@@ -64,12 +64,13 @@ def _classes(uses: np.ndarray, passes_apart: bool) -> np.ndarray:
     return (uses["pass"].astype(np.int64) << 32) * passes_apart | _LONGEST - uses["length"]
 
 
-def _count(task: Task, argument: tuple[Dealt, bool]) -> np.ndarray:
-    dealt, passes_apart = argument
-    return np.stack(np.unique(_classes(dealt.uses(task.job, task.number), passes_apart), return_counts=True))
+def _count(task: Task, scattered: Scattered, passes_apart: bool) -> np.ndarray:
+    """Returns a block's classes, and its count of each: [2, classes]."""
+    classes = _classes(scattered.uses(task.job, task.number), passes_apart)
+    return np.stack(np.unique(classes, return_counts=True))
 
 
-def _count_twice(task: Task, packed: Dealt) -> int:
+def _count_twice(task: Task, packed: Scattered) -> int:
     """Returns how many of a block's uses are of tokens that their pack already has."""
     uses = packed.uses(task.job, task.number)
     fields = ["position", "shard", "entry", "start"]
@@ -144,13 +145,14 @@ def _packing(runs: list[tuple[range, int]], blocks: int) -> _Packing:
     return _Packing(offsets_of(counts * each), firsts, steps, each, block_starts)
 
 
-def _number(task: Task, argument: tuple[Dealt, bool, _Packing, np.ndarray]) -> None:
-    dealt, passes_apart, packing, first_ranks = argument
-    uses = dealt.in_order(task.job, task.number)
+def _number(task: Task, scattered: Scattered, passes_apart: bool, packing: _Packing, first_ranks: np.ndarray) -> None:
+    """Sends each of a block's uses to the block of its pack."""
+    uses = scattered.in_order(task.job, task.number)
     classes = _classes(uses, passes_apart)
     _, counts = np.unique(classes, return_counts=True)
+    ranks = np.repeat(first_ranks, counts) + positions_in(counts)
     packs = np.empty(len(uses), np.int64)
-    packs[np.argsort(classes, kind="stable")] = packing.pack_of(np.repeat(first_ranks, counts) + positions_in(counts))
+    packs[np.argsort(classes, kind="stable")] = packing.pack_of(ranks)
     uses["position"] = packs
-    blocks = np.searchsorted(packing.block_starts, packs, side="right") - 1
-    spill(task.folder / "spill", uses, dealt.stream_of(task.number).blocks.start + blocks, dealt.blocks)
+    blocks = owners_at(packing.block_starts, packs)
+    spill(task.folder / "spill", uses, scattered.stream_of(task.number).blocks.start + blocks, scattered.blocks)

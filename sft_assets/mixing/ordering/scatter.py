@@ -1,18 +1,19 @@
-"""Deal each use of a row to a block of the output, with its position in that block."""
+"""Send each use of a row to its block of the output, with its position in that block."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from sft_assets.core.ragged import offsets_of, positions_in, run_starts
+from sft_assets.core.ragged import offsets_of, positions_in
 from sft_assets.core.spill import spill
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.ordering.shuffle import positions_in_pass
-from sft_assets.mixing.selecting.choose import USAGE, Choice
 from sft_assets.mixing.selecting.dedup import load_candidates
+from sft_assets.mixing.selecting.usage import Amounts, count_pieces, load_usage
 from sft_assets.mixing.steps import Steps, Task
 
 # A range of one candidate's tokens, in one pass over its source. An example is a run of these.
@@ -28,8 +29,6 @@ USE = np.dtype(
         ("pass", "u2"),
     ]
 )
-# For each source in a slice. The first three count pieces: of a whole pass, of the last one, and of validation.
-_AMOUNT = np.dtype([(name, "i8") for name in ("whole", "last", "val", "train_tokens", "val_tokens", "source")])
 
 
 @dataclass(frozen=True)
@@ -43,29 +42,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Amounts:
-    """How much is to be dealt."""
-
-    passes: np.ndarray  # [sources]
-    by_slice: list[np.ndarray]  # of _AMOUNT
-
-    def total(self, name: str) -> np.ndarray:
-        """Returns a field's sum for each source."""
-        amounts = np.concatenate(self.by_slice)
-        return np.bincount(amounts["source"], amounts[name], len(self.passes)).astype(np.int64)
-
-    def pieces(self, split: str) -> np.ndarray:
-        """Returns each source's pieces in one stream of a split."""
-        if split == "val":
-            return self.total("val")
-        return self.total("whole") * self.passes.astype(np.int64) + self.total("last")
-
-    def all_pieces(self, epochs: int) -> int:
-        return int(self.pieces("train").sum()) * epochs + int(self.pieces("val").sum())
-
-
-@dataclass(frozen=True)
-class Dealt:
+class Scattered:
     """Where a step has left the uses of every block."""
 
     step: str
@@ -98,21 +75,12 @@ class _Run(NamedTuple):
     before: int  # the stream's pieces that come before it, unshuffled
 
 
-def apply_choice(steps: Steps, choice: Choice) -> Amounts:
-    """Stores each candidate's usage."""
-    return Amounts(choice.passes, list(steps.on_slices("choose", _apply_choice, choice)))
-
-
-def load_usage(job: Job, number: int) -> np.ndarray:
-    return np.fromfile(job.path("choose", number, "usage"), USAGE)
-
-
-def deal(steps: Steps, amounts: Amounts) -> Dealt:
+def scatter(steps: Steps, amounts: Amounts) -> Scattered:
     streams = _streams(steps.job, amounts)
     blocks = streams[-1].blocks.stop
-    hands = [(number, runs, blocks) for number, runs in _hands(steps.job, amounts, streams)]
-    list(steps.run("deal", _deal, hands))
-    return Dealt("deal", len(hands), streams)
+    tasks = [(number, runs, blocks) for number, runs in _group_runs(steps.job, amounts, streams)]
+    list(steps.run("scatter", _scatter, tasks))
+    return Scattered("scatter", len(tasks), streams)
 
 
 def uses_of(candidates: np.ndarray) -> np.ndarray:
@@ -123,36 +91,12 @@ def uses_of(candidates: np.ndarray) -> np.ndarray:
     return uses
 
 
-def is_dealt_in_order(job: Job, stream: Stream) -> bool:
+def keeps_order(job: Job, stream: Stream) -> bool:
     """Returns whether a stream's rows keep their order.
 
-    Validation is cut into chunks before it is shuffled, so that the seed has no say in which rows lie in its tail.
+    Validation is cut into chunks before it is shuffled, so that the seed doesn't decide which rows lie in its tail.
     """
     return not job.spec.shuffle or bool(job.rules.chunk and stream.split == "val")
-
-
-def _pieces(job: Job, lengths: np.ndarray) -> np.ndarray:
-    """Returns about how many pieces each row will be cut into."""
-    every = job.rules.cut_every
-    return (lengths.astype(np.int64) + every - 1) // every if every else np.ones(len(lengths), np.int64)
-
-
-def _apply_choice(task: Task, choice: Choice) -> np.ndarray:
-    candidates = load_candidates(task.job, task.number)
-    usage = choice.usage(task.job, candidates)
-    usage.tofile(task.folder / "usage")
-
-    starts = run_starts(candidates["source"])
-    lengths, pieces = candidates["length"].astype(np.int64), _pieces(task.job, candidates["length"])
-    whole_passes = choice.passes.astype(np.uint32)[candidates["source"]]
-    amounts = np.empty(len(starts), _AMOUNT)
-    amounts["source"] = candidates["source"][starts]
-    amounts["whole"] = np.add.reduceat(pieces * (usage["times"] > 0), starts)
-    amounts["last"] = np.add.reduceat(pieces * (usage["times"] > whole_passes), starts)
-    amounts["val"] = np.add.reduceat(pieces * usage["held_out"], starts)
-    amounts["train_tokens"] = np.add.reduceat(lengths * usage["times"], starts)
-    amounts["val_tokens"] = np.add.reduceat(lengths * usage["held_out"], starts)
-    return amounts
 
 
 def _streams(job: Job, amounts: Amounts) -> list[Stream]:
@@ -165,8 +109,8 @@ def _streams(job: Job, amounts: Amounts) -> list[Stream]:
     ]
 
 
-def _hands(job: Job, amounts: Amounts, streams: list[Stream]) -> Iterator[tuple[int, list[_Run]]]:
-    """Yields the runs that one task deals, with their slice: as many as come to a block or two."""
+def _group_runs(job: Job, amounts: Amounts, streams: list[Stream]) -> Iterator[tuple[int, list[_Run]]]:
+    """Yields the runs of each task, with their slice: as many as come to a block or two."""
     whole = amounts.total("whole")
     source_starts = {split: offsets_of(amounts.pieces(split)) for split in ("train", "val")}
     seen = {name: np.zeros(len(whole), np.int64) for name in ("whole", "last", "val")}  # in earlier slices
@@ -175,33 +119,33 @@ def _hands(job: Job, amounts: Amounts, streams: list[Stream]) -> Iterator[tuple[
         source = int(amount["source"])
         for stream in streams:
             passes = float(amounts.passes[source]) if stream.split == "train" else 1.0
-            for number in range(int(np.ceil(passes))):
-                name = "val" if stream.split == "val" else "whole" if number + 1 <= passes else "last"
+            for number in range(math.ceil(passes)):
+                of_training = "whole" if number + 1 <= passes else "last"
+                name = "val" if stream.split == "val" else of_training
                 before = source_starts[stream.split][source] + number * whole[source] + seen[name][source]
                 if amount[name]:
                     yield _Run(stream, source, number, passes, int(before)), int(amount[name])
 
     for slice_number, own in enumerate(amounts.by_slice):
-        hand: list[_Run] = []
+        group: list[_Run] = []
         held = 0
-        for run, pieces in (each for amount in own for each in runs_of_source(amount)):
-            if hand and held + pieces > 2 * job.block_rows:
-                yield slice_number, hand
-                hand, held = [], 0
-            hand.append(run)
+        for run, pieces in chain.from_iterable(map(runs_of_source, own)):
+            if group and held + pieces > 2 * job.block_rows:
+                yield slice_number, group
+                group, held = [], 0
+            group.append(run)
             held += pieces
-        if hand:
-            yield slice_number, hand
+        if group:
+            yield slice_number, group
         for name, counts in seen.items():
             counts[own["source"]] += own[name]
 
 
-def _deal(task: Task, argument: tuple[int, list[_Run], int]) -> None:
+def _scatter(task: Task, slice_number: int, runs: list[_Run], block_count: int) -> None:
     job = task.job
-    slice_number, runs, block_count = argument
     all_uses, usage = uses_of(load_candidates(job, slice_number)), load_usage(job, slice_number)
     bounds = np.searchsorted(all_uses["source"], np.arange(len(job.keys) + 1))
-    dealt, blocks = [], []
+    scattered, blocks = [], []
     for run in runs:
         own = slice(*bounds[run.source : run.source + 2])
         is_used = usage["held_out"][own] if run.stream.split == "val" else usage["times"][own] > run.number
@@ -212,15 +156,15 @@ def _deal(task: Task, argument: tuple[int, list[_Run], int]) -> None:
         block = np.minimum(places.astype(np.int64), len(run.stream.blocks) - 1)
         uses["position"] = places - block
         uses["pass"] = run.number
-        dealt.append(uses.view(np.uint8))  # which is joined many times as fast
+        scattered.append(uses.view(np.uint8))  # bytes concatenate many times as fast as records
         blocks.append(block + run.stream.blocks.start)
-    spill(task.folder / "spill", np.concatenate(dealt).view(USE), np.concatenate(blocks), block_count)
+    spill(task.folder / "spill", np.concatenate(scattered).view(USE), np.concatenate(blocks), block_count)
 
 
 def _positions(job: Job, run: _Run, uses: np.ndarray) -> np.ndarray:
     """Returns each use's position in its stream, from 0 to 1. A source's passes follow one another."""
-    if is_dealt_in_order(job, run.stream):
-        return (run.before + offsets_of(_pieces(job, uses["length"]))[:-1]) / run.stream.pieces
+    if keeps_order(job, run.stream):
+        return (run.before + offsets_of(count_pieces(job, uses["length"]))[:-1]) / run.stream.pieces
     positions = positions_in_pass(job, run.source, uses, run.stream.split, run.stream.epoch, run.number)
     return (run.number + positions * min(run.passes - run.number, 1)) / run.passes
 

@@ -28,7 +28,7 @@ def positions_in_pass(job: Job, source: int, uses: np.ndarray, *which_pass: obje
 
 
 def _windows(weights: np.ndarray, count: int, salt: np.uint64) -> tuple[np.ndarray, np.ndarray]:
-    """Deals a source's shards to windows, and returns where in the pass each shard's window starts, and its width."""
+    """Puts a source's shards in random windows. Returns where in the pass each shard's window starts, and its width."""
     window = np.empty(len(weights), np.int64)
     window[order_of(fractions(np.arange(len(weights)), salt))] = np.arange(len(weights)) % count
     bounds = offsets_of(np.bincount(window, weights)) / weights.sum()

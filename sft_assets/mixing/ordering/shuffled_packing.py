@@ -25,13 +25,18 @@ def pack(lengths: np.ndarray, rows: np.ndarray, size: int) -> Ragged:
         stop = min(int(ends.searchsorted(packed_tokens + size)) + _LOOKAHEAD, len(lengths))
         queue = np.concatenate([queue, np.arange(admitted, stop)])
         admitted = stop
-        # Only a row's first place in the queue is open to this pack.
-        open_places = np.sort(np.unique(rows[queue], return_index=True)[1]) if has_repeats else np.arange(len(queue))
+        open_places = _first_places(rows[queue]) if has_repeats else np.arange(len(queue))
         taken = open_places[_fill(lengths[queue[open_places]], size)]
         packs.append(queue[taken])
         packed_tokens += int(lengths[packs[-1]].sum())
         queue = np.delete(queue, taken)
     return Ragged.from_rows(packs, np.int64)
+
+
+def _first_places(rows: np.ndarray) -> np.ndarray:
+    """Returns where each row first comes: [7, 7, 4] -> [0, 2]."""
+    _, firsts = np.unique(rows, return_index=True)
+    return np.sort(firsts)
 
 
 def _fill(lengths: np.ndarray, size: int) -> np.ndarray:

@@ -10,12 +10,12 @@ from sft_assets.core.ragged import runs_of
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.mix_inputs import MixInputs
-from sft_assets.mixing.ordering.chunking import Leftovers
-from sft_assets.mixing.ordering.scatter import load_usage
+from sft_assets.mixing.ordering.chunking import Tails
 from sft_assets.mixing.recording.ledger_parts import save_ledger_part
-from sft_assets.mixing.recording.row_table_parts import save_fates
+from sft_assets.mixing.recording.row_table_parts import save_row_table_part
 from sft_assets.mixing.selecting.candidates import row_starts, usable
 from sft_assets.mixing.selecting.dedup import load_candidates
+from sft_assets.mixing.selecting.usage import load_usage
 from sft_assets.mixing.steps import Steps, Task
 from sft_assets.published.manifest import Account, Contribution, TokenAccount
 from sft_assets.recipe.dataset import DatasetSpec
@@ -33,7 +33,7 @@ _ANSWERS_LEFT_OUT = Note(
 
 @dataclass(frozen=True)
 class Counts:
-    """Of one source, in one slice or in all."""
+    """What became of one source's rows and tokens, in one slice or in all."""
 
     rows: dict[str, int]  # by fate: `written`, `unused` or a reason; and `held_out`, of the written
     tokens: dict[str, int]
@@ -54,12 +54,13 @@ class SourceAccounts:
     findings: list[Finding]
 
 
-def count_sources(steps: Steps, leftovers: Leftovers) -> list[Counts]:
+def count_sources(steps: Steps, tails: Tails) -> list[Counts]:
     """Returns each source's counts, and stores each slice's part of the ledger and of the row table."""
-    job, tails = steps.job, leftovers.tail_uses
-    tail_slices = job.slice_of_shard[tails["shard"]]
+    job = steps.job
+    tail_slices = job.slice_of_shard[tails.uses["shard"]]
+    tails_by_slice = [(tails.uses[tail_slices == number],) for number in range(len(job.slices))]
     totals = [Counts(Counter(), Counter(), 0, []) for _ in job.keys]
-    for by_source in steps.run(STEP, _count, [tails[tail_slices == number] for number in range(len(job.slices))]):
+    for by_source in steps.run(STEP, _count, tails_by_slice):
         for source, counts in by_source.items():
             totals[source] += counts
     return totals
@@ -71,7 +72,7 @@ def _count(task: Task, tails: np.ndarray) -> dict[int, Counts]:
     save_ledger_part(task, candidates)
     first_of_shards = np.searchsorted(candidates["shard"], tails["shard"])
     in_tails = np.bincount(first_of_shards + tails["entry"], minlength=len(candidates))
-    save_fates(task, candidates, usage, in_tails)
+    save_row_table_part(task, candidates, usage, in_tails)
     return {
         source: _count_source(job, candidates[own], usage[own], in_tails[own])
         for source, own in runs_of(candidates["source"])
@@ -99,15 +100,16 @@ def _count_source(job: Job, candidates: np.ndarray, usage: np.ndarray, in_tails:
         "read": uncut.sum(),
         "repeated": lengths @ (uses - is_used),
         "cut": (uncut - lengths) @ is_used,
-        "sample": uncut @ usage["passed_over"],
-        "not_drawn": uncut @ (is_usable & ~is_used & ~usage["passed_over"]),
-        "available": lengths @ (is_usable & ~usage["held_out"] & ~usage["passed_over"]),
+        "sample": uncut @ usage["sampled_out"],
+        "not_drawn": uncut @ (is_usable & ~is_used & ~usage["sampled_out"]),
+        "available": lengths @ (is_usable & ~usage["held_out"] & ~usage["sampled_out"]),
         "train": lengths @ trainings,
         "untrained": (lengths - candidates["trained"]) @ trainings,
         "val": lengths @ usage["held_out"],
     }
     tokens |= {fate.name: tokens_by_fate[fate] for fate in _REASONS}
-    partly_usable = candidates.take(starts[has_usable & ~np.logical_and.reduceat(is_usable, starts)])
+    all_usable = np.logical_and.reduceat(is_usable, starts)
+    partly_usable = candidates.take(starts[has_usable & ~all_usable])
     return Counts(
         rows={name: int(count) for name, count in rows.items()},
         tokens={name: int(count) for name, count in tokens.items()},
@@ -123,8 +125,8 @@ def _partly_written(job: Job, rows: np.ndarray) -> list[Finding]:
     return [Finding(_ANSWERS_LEFT_OUT, len(rows), file, row)]
 
 
-def settle(
-    inputs: MixInputs, counts: list[Counts], written: dict[str, np.ndarray], leftovers: Leftovers
+def source_accounts(
+    inputs: MixInputs, counts: list[Counts], written: dict[str, np.ndarray], tails: Tails
 ) -> dict[str, SourceAccounts]:
     """Returns each source's accounts. `written` has, by split, the tokens of each source that the blocks hold."""
     train, val = written["train"].tolist(), written["val"].tolist()
@@ -132,7 +134,7 @@ def settle(
     all_tokens, all_trained = max(sum(train), 1), max(sum(trained), 1)
     accounts = {}
     for number, (source, own) in enumerate(zip(inputs.sources, counts, strict=True)):
-        tail = int(leftovers.tail_tokens[number])
+        tail = int(tails.tokens[number])
         tokens = _token_account(inputs.target.spec, own, train[number] + val[number], tail)
         findings = [*source.findings, *own.findings]
         contribution = Contribution(

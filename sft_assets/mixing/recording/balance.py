@@ -1,4 +1,4 @@
-"""How the training examples lean: to good votes or bad, and to chosen answers that are the longer."""
+"""Count how the training examples are balanced: good votes against bad, and longer chosen answers against shorter."""
 
 import numpy as np
 

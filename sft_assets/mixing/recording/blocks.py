@@ -31,7 +31,7 @@ _ARRAYS = {
 
 @dataclass(frozen=True)
 class Block:
-    """What a block holds."""
+    """The counts of a block of examples that has been saved."""
 
     split: str
     summary: SplitSummary
@@ -81,9 +81,9 @@ def save_index(steps: Steps, blocks: list[Block], folder: Path) -> dict[str, Spl
     summaries, placements = {}, []
     for split in dict.fromkeys(block.split for block in blocks if block.summary.examples):
         own = {number: block for number, block in enumerate(blocks) if block.split == split}
-        placements += _make_room(folder, split, own)
+        placements += _create_arrays(folder, split, own)
         summaries[split] = _add_summaries([block.summary for block in own.values()])
-    steps.rerun("save", _place, placements)
+    steps.run_uncached("save", _place, [(placement,) for placement in placements])
     return summaries
 
 
@@ -99,7 +99,7 @@ class _Placement:
     before: dict[str, int]  # the split's tokens, pieces and segments in earlier blocks
 
 
-def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Placement]:
+def _create_arrays(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Placement]:
     """Creates a split's arrays, and returns where each block goes in them."""
     before = {  # [blocks + 1]
         "token": offsets_of([block.summary.tokens for block in blocks.values()]),
@@ -116,7 +116,8 @@ def _make_room(folder: Path, split: str, blocks: dict[int, Block]) -> list[_Plac
     targets = {}
     for name, (pattern, dtype) in _ARRAYS.items():
         path = folder / pattern.format(split)
-        targets[name] = path, create_array(path, dtype, int(entries[name][-1])) + entries[name] * dtype.itemsize
+        header_bytes = create_array(path, dtype, int(entries[name][-1]))
+        targets[name] = path, header_bytes + entries[name] * dtype.itemsize
     return [
         _Placement(
             number,
@@ -164,8 +165,9 @@ def _origins(job: Job, uses: np.ndarray) -> np.ndarray:
 def _save_segments(job: Job, uses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
     """Stores the published segments. Returns each piece's count of them and trained tokens, and the tokens by kind."""
     counts, trained, kinds = np.zeros(len(uses), np.uint32), uses["length"].copy(), Counter[str]()
+    has_segments = job.rules.masked or job.rules.sentences
     with path.open("wb") as file:
-        for part in in_blocks(len(uses) if job.rules.masked or job.rules.sentences else 0, _SEGMENT_BLOCK):
+        for part in in_blocks(len(uses), _SEGMENT_BLOCK) if has_segments else ():
             segments = _segments(job, uses[part])
             counts[part], trained[part] = segments.lengths, trained_counts(segments)
             kinds.update(tokens_by_kind(segments.values))

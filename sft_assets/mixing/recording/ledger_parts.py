@@ -1,4 +1,4 @@
-"""The ledger of the rows that a dataset leaves out: those that tokenizing, curating and its own settings drop."""
+"""Write the ledger of the rows that tokenizing, curating and mixing drop: each slice's part, and then all joined."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,12 +30,13 @@ def save_ledger_part(task: Task, candidates: np.ndarray) -> None:
         for number in job.slices[task.number]:
             own = lost_by_shard.get(number, lost[:0])
             if tables := list(_drops(job, number, candidates.take(own), originals[own])):
-                writer.write_table(_with_origins(job, number, pa.concat_tables(tables, promote_options="permissive")))
+                writer.write_table(_with_origins(job, number, tables))
 
 
 def join_ledger(job: Job, step: str, folder: Path) -> None:
     paths = (job.path(step, number, _PART) for number in range(len(job.slices)))
-    write_ledger(folder, filter(len, (pa.ipc.open_stream(str(path)).read_all() for path in paths)))
+    parts = (pa.ipc.open_stream(str(path)).read_all() for path in paths)
+    write_ledger(folder, filter(len, parts))
 
 
 def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> Iterator[pa.Table]:
@@ -50,15 +51,15 @@ def _drops(job: Job, number: int, lost: np.ndarray, originals: np.ndarray) -> It
     for fate in (Fate.identical_pair, Fate.too_long, Fate.nothing_to_train, Fate.duplicate):
         if (own := lost["fate"] == fate).any():
             columns = _copies_of(job, originals[own]) if fate == Fate.duplicate else _why_unfit(job, number, lost[own])
-            yield pa.table(
-                {"row": lost["row"][own].astype(np.int64), "reason": pa.repeat(fate.name, own.sum()), **columns}
-            )
+            rows = lost["row"][own].astype(np.int64)
+            yield pa.table({"row": rows, "reason": pa.repeat(fate.name, len(rows)), **columns})
 
 
-def _with_origins(job: Job, number: int, drops: pa.Table) -> pa.Table:
+def _with_origins(job: Job, number: int, tables: list[pa.Table]) -> pa.Table:
+    """Returns a shard's drops as one table of the ledger, in order of row."""
     entry = job.catalog.entries[number]
     source, file = job.catalog.files[entry.file]
-    drops = pa.concat_tables([SCHEMA.empty_table(), drops], promote_options="permissive").sort_by("row")
+    drops = pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="permissive").sort_by("row")
     columns = {name: drops[name] for name in SCHEMA.names}
     columns["source"], columns["file"] = pa.repeat(source, len(drops)), pa.repeat(file, len(drops))
     columns["row"] = pc.add(drops["row"], entry.row_base)
@@ -66,6 +67,7 @@ def _with_origins(job: Job, number: int, drops: pa.Table) -> pa.Table:
 
 
 def _copies_of(job: Job, originals: np.ndarray) -> dict[str, pa.Array]:
+    """Returns the ledger's `detail`, `match` and `score` for duplicates of the rows at these origins."""
     files, rows = job.catalog.locate(originals >> 32, originals & 0xFFFF_FFFF)
     distinct, which = np.unique(files, return_inverse=True)
     names = zip(*(job.catalog.files[file] for file in distinct.tolist()), strict=True)
@@ -79,7 +81,7 @@ def _copies_of(job: Job, originals: np.ndarray) -> dict[str, pa.Array]:
 
 
 def _why_unfit(job: Job, number: int, lost: np.ndarray) -> dict[str, pa.Array]:
-    """Explains rows of one fate."""
+    """Returns the ledger's `detail` for rows that share one fate, which is not `duplicate`."""
     rules = job.rules
     if lost["fate"][0] == Fate.nothing_to_train:
         subject = "its last answer" if rules.last_turn_only else "it"

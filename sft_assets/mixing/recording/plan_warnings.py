@@ -1,4 +1,4 @@
-"""What a plan's user should hear of: settings that did nothing, or not what they seem to ask for."""
+"""A plan's warnings: settings that did nothing, or not what they seem to ask for."""
 
 from sft_assets.core.notes import Finding, ReportedWarning, warnings_of
 from sft_assets.core.rules import Rules

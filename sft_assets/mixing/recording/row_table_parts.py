@@ -7,6 +7,7 @@ import numpy as np
 from sft_assets.core.array_files import create_array, map_array, size_of, write_at
 from sft_assets.core.ragged import offsets_of, run_starts
 from sft_assets.core.splitmix import splitmix
+from sft_assets.curation.curated import row_keys
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.randomness import salt_of, scramble
@@ -19,7 +20,7 @@ from sft_assets.shards.shard import TokenShard
 _PART = "rows"
 
 
-def save_fates(task: Task, candidates: np.ndarray, usage: np.ndarray, in_tails: np.ndarray) -> None:
+def save_row_table_part(task: Task, candidates: np.ndarray, usage: np.ndarray, in_tails: np.ndarray) -> None:
     """Stores a record for each row of a slice. It goes by shard, since any number of rows may have no candidate."""
     job, shards = task.job, task.job.slices[task.number]
     fates = _fates(job, candidates, usage, in_tails)
@@ -34,16 +35,15 @@ def save_fates(task: Task, candidates: np.ndarray, usage: np.ndarray, in_tails: 
             file.write(rows.view(np.uint8).data)
 
 
-def join_fates(steps: Steps, step: str, folder: Path) -> None:
+def join_row_table(steps: Steps, step: str, folder: Path) -> None:
     parts = [steps.job.path(step, number, _PART) for number in range(len(steps.job.slices))]
     offsets = offsets_of(list(map(size_of, parts))).tolist()
     header = create_array(folder / ROW_TABLE, ROW, offsets[-1] // ROW.itemsize)
     places = [(part, folder / ROW_TABLE, header + offset) for part, offset in zip(parts, offsets, strict=False)]
-    steps.rerun("fates", _copy_part, places)
+    steps.run_uncached("fates", _copy_part, places)
 
 
-def _copy_part(job: Job, place: tuple[Path, Path, int]) -> None:
-    part, table, offset = place
+def _copy_part(job: Job, part: Path, table: Path, offset: int) -> None:
     write_at(table, offset, map_array(part, np.uint8))
 
 
@@ -51,7 +51,7 @@ def _fates(job: Job, candidates: np.ndarray, usage: np.ndarray, in_tails: np.nda
     """Returns each candidate's `RowFate`. Each line overrules those above it."""
     uses = usage["times"].astype(np.int64) * job.spec.epochs + usage["held_out"]
     fates = np.full(len(candidates), RowFate.shares if job.spec.shares else RowFate.repeat, np.uint8)
-    fates[usage["passed_over"]] = RowFate.sample
+    fates[usage["sampled_out"]] = RowFate.sample
     fates[uses > 0] = RowFate.tail
     fates[uses > in_tails] = RowFate.train
     fates[(uses > in_tails) & usage["held_out"]] = RowFate.val
@@ -71,7 +71,8 @@ def _tokenized_rows(shard: TokenShard, candidates: np.ndarray, fates: np.ndarray
     rows["row"] = shard.rows[starts]
     rows["id"] = _ids(shard, starts)
     rows["content"] = np.add.reduceat(contents * is_usable, starts)
-    rows["fate"] = np.where(has_usable, np.minimum.reduceat(np.where(is_usable, fates, 255), starts), RowFate.rejected)
+    best_fates = np.minimum.reduceat(np.where(is_usable, fates, 255), starts)
+    rows["fate"] = np.where(has_usable, best_fates, RowFate.rejected)
     rows["cut"] = np.logical_or.reduceat(candidates["fate"] == Fate.cut, starts)
     rows["partial"] = (rows["fate"] <= RowFate.val) & np.logical_or.reduceat(fates > RowFate.val, starts)
     return rows
@@ -82,7 +83,7 @@ def _ids(shard: TokenShard, starts: np.ndarray) -> np.ndarray:
     if shard.parts is None:
         return row_ids(shard)[starts]
     ids = np.zeros(len(shard.rows), np.uint64)
-    firsts = run_starts(shard.rows.astype(np.uint64) << 32 | shard.parts)
+    firsts = run_starts(row_keys(shard))
     ids[firsts] = row_ids(shard)[firsts]
     return np.add.reduceat(ids, starts)
 

@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sft_assets.core.ragged import run_starts
+from sft_assets.curation.curated import PART_BITS, row_keys
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.job import Job
-from sft_assets.mixing.selecting.split_keys import row_ids, side_keys
+from sft_assets.mixing.selecting.split_keys import row_ids, split_keys
 from sft_assets.shards.shard import TokenShard, content_hash
 
 CANDIDATE = np.dtype(
     [
         ("row_id", "u8"),
-        ("side_key", "u8"),  # rows with the same one are on the same side of the validation split
+        ("split_key", "u8"),  # rows with the same one are on the same side of the validation split
         ("content", "u8"),  # a hash of the tokens that are kept, and of their mask
         ("shard", "u4"),
         ("entry", "u4"),  # within the shard
@@ -29,7 +30,7 @@ CANDIDATE = np.dtype(
 )
 
 
-def collect(job: Job, shards: Iterable[int]) -> np.ndarray:
+def read_candidates(job: Job, shards: Iterable[int]) -> np.ndarray:
     """Returns these shards' candidates, in the order of the sources, their files and their rows."""
     counts = {number: len(job.catalog.shard(number).rows) for number in shards}
     candidates = np.empty(sum(counts.values()), CANDIDATE)
@@ -52,7 +53,7 @@ def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
 
     firsts = first_entries(shard)
     candidates["row_id"] = row_ids(shard)[firsts]
-    candidates["side_key"] = side_keys(job.spec.validation, shard, hashes)[firsts]
+    candidates["split_key"] = split_keys(job.spec.validation, shard, hashes)[firsts]
     candidates["content"] = hashes + fit.mask_checksums
     candidates["shard"] = number
     candidates["entry"] = np.arange(len(lengths))
@@ -64,15 +65,13 @@ def _fill(candidates: np.ndarray, number: int, job: Job) -> None:
     candidates["fate"] = fit.fates
     if job.curated and (drops := job.curated.drops_of(number)):
         for fate in (Fate.near_duplicate, Fate.contaminated):
-            candidates["fate"][_are_named(shard, drops.filter(pc.equal(drops["reason"], fate.name)))] = fate
+            candidates["fate"][_are_dropped(shard, drops, fate.name)] = fate
 
 
-def _are_named(shard: TokenShard, drops: pa.Table) -> np.ndarray:
-    """Returns whether curating drops each example. It may drop just one of the rows that `transform` made of a row."""
-    parts = 0 if shard.parts is None else shard.parts
-    return np.isin(
-        shard.rows.astype(np.int64) << 32 | parts, np.asarray(drops["row"]) << 32 | np.asarray(drops["part"])
-    )
+def _are_dropped(shard: TokenShard, drops: pa.Table, reason: str) -> np.ndarray:
+    """Returns whether curating drops each example for this reason."""
+    drops = drops.filter(pc.equal(drops["reason"], reason))
+    return np.isin(row_keys(shard), np.asarray(drops["row"]) << PART_BITS | np.asarray(drops["part"]))
 
 
 def first_entries(shard: TokenShard) -> np.ndarray:
@@ -82,6 +81,7 @@ def first_entries(shard: TokenShard) -> np.ndarray:
 
 
 def usable(candidates: np.ndarray) -> np.ndarray:
+    """Returns whether each candidate can be used, whole or cut."""
     return candidates["fate"] <= Fate.cut
 
 
@@ -101,5 +101,6 @@ def lost_rows(candidates: np.ndarray) -> np.ndarray:
     return starts[~np.logical_or.reduceat(usable(candidates), starts)]
 
 
-def sums_by_source(job: Job, sources: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+def sums_by_source(job: Job, sources: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns the sum of the values of each source: [sources]."""
     return np.bincount(sources, values, len(job.keys)).astype(np.int64)

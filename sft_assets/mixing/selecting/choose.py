@@ -1,7 +1,7 @@
 """Which rows are held out, and how often each of the others is trained on: `validation`, `sample`, `repeat`, `shares`.
 
 Rows are drawn by their ids, and a row that is too long takes part in a draw of rows. So the tokenizer, the template,
-`max_length` and the other rows have no say in a row's lot, but for the few at the margin.
+`max_length` and the other rows don't decide whether a row is drawn, but for the few at the margin.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from sft_assets.core.ragged import are_among, distinct, run_starts
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.randomness import salt_of, scramble
-from sft_assets.mixing.selecting.bottom_k import Urns, are_drawn, draw, new_tickets, weigh_urns
+from sft_assets.mixing.selecting.bottom_k import Strata, are_drawn, draw, new_tickets, weigh_strata
 from sft_assets.mixing.selecting.candidates import origins_of, usable
 from sft_assets.mixing.selecting.dedup import load_candidates
 from sft_assets.mixing.selecting.weights import passes_by_source, validation_rows
@@ -21,8 +21,8 @@ from sft_assets.mixing.steps import Steps, Task
 from sft_assets.recipe.mix import Validation
 from sft_assets.recipe.selection import Target
 
-# Beside each candidate. `times` is how often an epoch trains on it, and `passed_over` is by `sample`.
-USAGE = np.dtype([("times", "u4"), ("held_out", "?"), ("passed_over", "?")])
+# Beside each candidate. `times` is how often an epoch trains on it, and `sampled_out` is left out by `sample`.
+USAGE = np.dtype([("times", "u4"), ("held_out", "?"), ("sampled_out", "?")])
 
 
 @dataclass(frozen=True)
@@ -31,36 +31,42 @@ class Choice:
 
     passes: np.ndarray  # [sources]
     held_out_keys: np.ndarray | None = None  # sorted; for a number of validation rows
-    sample_urns: np.ndarray | None = None  # [sources]: its entry of `sample`, or one past the last
-    sample_cuts: np.ndarray | None = None
-    last_pass_cuts: np.ndarray | None = None  # [sources]: of the fraction of a pass
+    sample_strata: np.ndarray | None = None  # [sources]: its entry of `sample`, or one past the last
+    sample_thresholds: np.ndarray | None = None
+    last_pass_thresholds: np.ndarray | None = None  # [sources]: of the fraction of a pass
 
     def holds_out(self, job: Job, candidates: np.ndarray) -> np.ndarray:
         if self.held_out_keys is not None:
-            return are_among(candidates["side_key"], self.held_out_keys)
+            return are_among(candidates["split_key"], self.held_out_keys)
         validation = job.spec.validation
         share = (validation.share or 0) if isinstance(validation, Validation) else validation
-        return candidates["side_key"] < np.uint64(int(share * 2**64))
+        return candidates["split_key"] < np.uint64(int(share * 2**64))
 
     def samples(self, job: Job, candidates: np.ndarray) -> np.ndarray:
-        if self.sample_urns is None or self.sample_cuts is None:
+        if self.sample_strata is None or self.sample_thresholds is None:
             return np.ones(len(candidates), bool)
-        return are_drawn(_tickets(job, candidates, self.sample_urns[candidates["source"]]), self.sample_cuts)
+        tickets = _tickets(job, candidates, self.sample_strata[candidates["source"]])
+        return are_drawn(tickets, self.sample_thresholds)
+
+    def trains_on(self, job: Job, candidates: np.ndarray) -> np.ndarray:
+        return ~self.holds_out(job, candidates) & self.samples(job, candidates)
 
     def usage(self, job: Job, candidates: np.ndarray) -> np.ndarray:
+        """Returns each candidate's `USAGE`."""
         is_usable = usable(candidates)
         held_out, sampled = self.holds_out(job, candidates), self.samples(job, candidates)
         times = self.passes.astype(np.uint32)[candidates["source"]]
-        if self.last_pass_cuts is not None:
-            times += are_drawn(_tickets(job, candidates, candidates["source"]), self.last_pass_cuts)
+        if self.last_pass_thresholds is not None:
+            times += are_drawn(_tickets(job, candidates, candidates["source"]), self.last_pass_thresholds)
         usage = np.empty(len(candidates), USAGE)
         usage["times"] = times * (is_usable & ~held_out & sampled)
         usage["held_out"] = is_usable & held_out
-        usage["passed_over"] = is_usable & ~held_out & ~sampled
+        usage["sampled_out"] = is_usable & ~held_out & ~sampled
         return usage
 
 
 def choose(steps: Steps, target: Target) -> Choice:
+    """Returns the thresholds from which any task can tell the usage of its own candidates."""
     spec = target.spec
     choice = Choice(np.ones(len(target.partitions)))
     if isinstance(spec.validation, Validation) and spec.validation.rows:
@@ -74,44 +80,45 @@ def choose(steps: Steps, target: Target) -> Choice:
 
 def _hold_out_rows(steps: Steps, target: Target, count: int, choice: Choice) -> Choice:
     """Draws each source's validation rows. A key that one source gives is held out of them all."""
-    urns = Urns("validation", len(target.partitions), _validation_tickets)
-    histogram = weigh_urns(steps, urns)
-    cuts = draw(steps, urns, histogram, validation_rows(target, histogram.sum(axis=1), count))
-    keys = np.concatenate(list(steps.on_slices("validation", _drawn_keys, cuts)))
+    strata = Strata("validation", len(target.partitions), _validation_tickets)
+    histogram = weigh_strata(steps, strata)
+    thresholds = draw(steps, strata, histogram, validation_rows(target, histogram.sum(axis=1), count))
+    keys = np.concatenate(list(steps.on_slices("validation", _drawn_keys, thresholds)))
     return replace(choice, held_out_keys=distinct(keys))
 
 
 def _sample(steps: Steps, target: Target, choice: Choice) -> Choice:
     entries = target.samples()
-    urn_of_key = {key: urn for urn, (keys, _) in enumerate(entries) for key in keys}
-    urn_of_source = np.array([urn_of_key.get(key, len(entries)) for key in target.partitions])
-    urns = Urns("sample", len(entries) + 1, partial(_row_tickets, choice, urn_of_source))
-    cuts = draw(steps, urns, weigh_urns(steps, urns), np.array([*(most for _, most in entries), np.inf]))
-    return replace(choice, sample_urns=urn_of_source, sample_cuts=cuts)
+    stratum_of_key = {key: stratum for stratum, (keys, _) in enumerate(entries) for key in keys}
+    stratum_of_source = np.array([stratum_of_key.get(key, len(entries)) for key in target.partitions])
+    strata = Strata("sample", len(entries) + 1, partial(_row_tickets, choice, stratum_of_source))
+    wanted = np.array([*(most for _, most in entries), np.inf])
+    thresholds = draw(steps, strata, weigh_strata(steps, strata), wanted)
+    return replace(choice, sample_strata=stratum_of_source, sample_thresholds=thresholds)
 
 
 def _weigh(steps: Steps, target: Target, choice: Choice) -> Choice:
     """Finds each source's passes, and draws the rows of its last one: by tokens for `shares`, else by rows."""
     sources = len(target.partitions)
-    tickets = (
-        partial(_token_tickets, choice) if target.spec.shares else partial(_row_tickets, choice, np.arange(sources))
-    )
-    urns = Urns("passes", sources, tickets)
-    histogram = weigh_urns(steps, urns)
+    if target.spec.shares:
+        strata = Strata("passes", sources, partial(_token_tickets, choice))
+    else:
+        strata = Strata("passes", sources, partial(_row_tickets, choice, np.arange(sources)))
+    histogram = weigh_strata(steps, strata)
     available = histogram.sum(axis=1)
-    passes = np.array(
-        [*passes_by_source(target, dict(zip(target.partitions, available.tolist(), strict=True))).values()]
-    )
-    if not (passes % 1).any():
+    by_source = passes_by_source(target, dict(zip(target.partitions, available.tolist(), strict=True)))
+    passes = np.array(list(by_source.values()))
+    last_pass = passes % 1
+    if not last_pass.any():
         return replace(choice, passes=passes)
-    cuts = draw(steps, urns, histogram, passes % 1 * available)
-    cuts[passes % 1 == 0] = (0, 0)
-    return replace(choice, passes=passes, last_pass_cuts=cuts)
+    thresholds = draw(steps, strata, histogram, last_pass * available)
+    thresholds[last_pass == 0] = (0, 0)
+    return replace(choice, passes=passes, last_pass_thresholds=thresholds)
 
 
-def _tickets(job: Job, candidates: np.ndarray, urns: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
+def _tickets(job: Job, candidates: np.ndarray, strata: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
     keys = scramble(candidates["row_id"], salt_of(job.spec.seed, "sample"))
-    return new_tickets(urns, keys, origins_of(candidates), weights)
+    return new_tickets(strata, keys, origins_of(candidates), weights)
 
 
 def _rows_in_the_draw(candidates: np.ndarray) -> np.ndarray:
@@ -122,21 +129,21 @@ def _rows_in_the_draw(candidates: np.ndarray) -> np.ndarray:
 
 def _validation_tickets(job: Job, candidates: np.ndarray) -> np.ndarray:
     rows = _rows_in_the_draw(candidates)
-    return new_tickets(rows["source"], rows["side_key"], tiebreaks=0, weights=1)
+    return new_tickets(rows["source"], rows["split_key"], tiebreaks=0, weights=1)
 
 
-def _drawn_keys(task: Task, cuts: np.ndarray) -> np.ndarray:
+def _drawn_keys(task: Task, thresholds: np.ndarray) -> np.ndarray:
     tickets = _validation_tickets(task.job, load_candidates(task.job, task.number))
-    return distinct(tickets["key"][are_drawn(tickets, cuts)])
+    return distinct(tickets["key"][are_drawn(tickets, thresholds)])
 
 
-def _row_tickets(choice: Choice, urn_of_source: np.ndarray, job: Job, candidates: np.ndarray) -> np.ndarray:
+def _row_tickets(choice: Choice, stratum_of_source: np.ndarray, job: Job, candidates: np.ndarray) -> np.ndarray:
     rows = _rows_in_the_draw(candidates)
-    tickets = _tickets(job, rows, urn_of_source[rows["source"]])
-    return tickets.compress(~choice.holds_out(job, rows) & choice.samples(job, rows))
+    tickets = _tickets(job, rows, stratum_of_source[rows["source"]])
+    return tickets.compress(choice.trains_on(job, rows))
 
 
 def _token_tickets(choice: Choice, job: Job, candidates: np.ndarray) -> np.ndarray:
     sizes = candidates["length" if job.spec.shares_count == "tokens" else "trained"]
     tickets = _tickets(job, candidates, candidates["source"], sizes)
-    return tickets.compress(usable(candidates) & ~choice.holds_out(job, candidates) & choice.samples(job, candidates))
+    return tickets.compress(usable(candidates) & choice.trains_on(job, candidates))

@@ -1,4 +1,4 @@
-"""The first steps: store each slice's candidates, and find those that have the tokens and mask of an earlier one."""
+"""Store each slice's candidates, and mark the exact duplicates: those with the tokens and mask of an earlier one."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from sft_assets.core.ragged import run_starts
 from sft_assets.core.spill import buckets_of, spill
 from sft_assets.kinds.base import Fate
 from sft_assets.mixing.job import Job
-from sft_assets.mixing.selecting.candidates import CANDIDATE, collect, origins_of, usable
+from sft_assets.mixing.selecting.candidates import CANDIDATE, origins_of, read_candidates, usable
 from sft_assets.mixing.steps import Steps, Task
 
 _CONTENT = np.dtype([("content", "u8"), ("origin", "u8"), ("index", "u4")])  # `index` is within the slice
@@ -14,10 +14,11 @@ DUPLICATE = np.dtype([("index", "u4"), ("original", "u8")])  # the origin of the
 
 
 def collect_candidates(steps: Steps) -> None:
-    list(steps.on_slices("collect", _collect, None))
+    """Stores each slice's candidates and, under `dedup: true`, its duplicates."""
+    list(steps.on_slices("collect", _collect))
     if steps.job.spec.dedup is True:
-        list(steps.on_slices("compare", _compare, None))  # there are as many buckets as slices
-        list(steps.on_slices("dedup", _list_duplicates, None))
+        list(steps.on_slices("compare", _compare))  # there are as many buckets as slices
+        list(steps.on_slices("dedup", _list_duplicates))
 
 
 def load_candidates(job: Job, number: int) -> np.ndarray:
@@ -38,11 +39,13 @@ def _stored_candidates(job: Job, number: int) -> np.ndarray:
     return np.fromfile(job.path("collect", number, "candidates"), CANDIDATE)
 
 
-def _collect(task: Task, _: None) -> None:
-    """Stores a slice's candidates. Only the first of its own copies is compared with other slices', so that a million
-    copies of a row don't swell one bucket."""
+def _collect(task: Task) -> None:
+    """Stores a slice's candidates, and spills their hashes to be compared with other slices'.
+
+    Only the first of the slice's own copies is spilled, so that a million copies of a row don't swell one bucket.
+    """
     job = task.job
-    candidates = collect(job, job.slices[task.number])
+    candidates = read_candidates(job, job.slices[task.number])
     candidates.tofile(task.folder / "candidates")
     if job.spec.dedup is not True:
         return
@@ -57,7 +60,7 @@ def _collect(task: Task, _: None) -> None:
     spill(task.folder / "spill", distinct, buckets_of(distinct["content"], len(job.slices)), len(job.slices))
 
 
-def _compare(task: Task, _: None) -> None:
+def _compare(task: Task) -> None:
     """Finds the copies in one bucket of contents, and sends each back to its slice."""
     job, count = task.job, len(task.job.slices)
     contents = job.gather("collect", count, _CONTENT, task.number, count)
@@ -68,7 +71,7 @@ def _compare(task: Task, _: None) -> None:
     spill(task.folder / "spill", duplicates, job.slice_of_shard[contents["origin"][copies] >> 32], count)
 
 
-def _list_duplicates(task: Task, _: None) -> None:
+def _list_duplicates(task: Task) -> None:
     """Joins a slice's own copies with those of earlier slices' rows."""
     job, count = task.job, len(task.job.slices)
     of_earlier_slices = job.gather("compare", count, DUPLICATE, task.number, count)

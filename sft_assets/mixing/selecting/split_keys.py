@@ -1,4 +1,4 @@
-"""The keys that put a row on one side of the validation split. Neither the seed nor another row has a say in them."""
+"""The keys that put a row on one side of the validation split. They depend on neither the seed nor other rows."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ def row_ids(shard: TokenShard) -> np.ndarray:
     return shard.row_ids
 
 
-def side_keys(validation: float | Validation, shard: TokenShard, token_hashes: np.ndarray) -> np.ndarray:
+def split_keys(validation: float | Validation, shard: TokenShard, token_hashes: np.ndarray) -> np.ndarray:
     """Returns a key for each example of a shard. A row with no prompt, or no value in the column, goes by its id."""
     if not isinstance(validation, Validation):
         return token_hashes

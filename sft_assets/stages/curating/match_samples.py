@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from sft_assets.curation.curated import PART_BITS
 from sft_assets.curation.excerpts import excerpt_pair
-from sft_assets.curation.row_texts import COMPARED_ROLES, PART_BITS
+from sft_assets.curation.row_texts import COMPARED_ROLES
 from sft_assets.curation.unit_drops import Pick, RowRef
 from sft_assets.curation.words import words_of
 from sft_assets.published.manifest import MatchSample

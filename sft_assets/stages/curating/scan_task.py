@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.errors import UserError
+from sft_assets.curation.curated import PART_BITS, row_keys
 from sft_assets.curation.near_dedup.signatures import Signatures
-from sft_assets.curation.row_texts import PART_BITS, keyed_texts, keys_of, text_batches
+from sft_assets.curation.row_texts import keyed_texts, text_batches
 from sft_assets.curation.scans import CONTAMINATED, ScanRecord, SignedUnit, save_scan
 from sft_assets.curation.words import words_of
 from sft_assets.kinds import kind_of
@@ -94,7 +95,7 @@ def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
             compared, their_words = batch.compared_words(words, settings.compare)
             keys.append(compared)
             signatures.append(Signatures.of(their_words))
-    if not np.isin(keys_of(TokenShard.open(task.shard)), searched).all():
+    if not np.isin(row_keys(TokenShard.open(task.shard)), searched).all():
         raise reads_differently(task.texts.file)
 
     records = {}
