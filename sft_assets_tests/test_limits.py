@@ -1,4 +1,4 @@
-"""Past a limit, input is refused in words; and docs/limits.md gives each limit as the code has it."""
+"""Past a limit, input is refused in words; and docs/reference/limits.md gives each limit as the code has it."""
 
 import gzip
 import json
@@ -28,8 +28,8 @@ CONSTANTS = {
     "A row |": "sources.units: MAX_ROW_BYTES MAX_NESTING; core.segments: MAX_TURNS",
     "A row's": "chat.batch_encoder: MAX_SPLIT_MESSAGES MAX_SPLIT_CHARACTERS",
     "A template's text": "core.paths: MAX_TEMPLATE_BYTES",
-    "A template's work": "core.template_work: MAX_TEMPLATE_STEPS",
-    "A template's values": "core.template_work: MAX_OUTPUT_CHARACTERS MAX_INTEGER_BITS",
+    "A template's work": "core.template_budget: MAX_TEMPLATE_STEPS",
+    "A template's values": "core.template_budget: MAX_OUTPUT_CHARACTERS MAX_INTEGER_BITS",
     "Rows on which": "core.sandbox: MAX_SLOW_FAILURES ROWS_PER_SLOW_FAILURE",
     "A pattern": "rows.rules.patterns: _MOST_REPEATS SPARE_SECONDS",
     "What `replace`": "rows.rules.replace: _MOST_CHARACTERS_ADDED",
@@ -49,7 +49,7 @@ def constants(names):
 
 
 def test_the_table_has_the_figures_of_the_code():
-    page = (Path(__file__).parents[1] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/limits.md").read_text()
     rows = [row for row in re.findall(r"^\| (.*)", page, re.MULTILINE) if re.search(r"\d", row)]
     assert len(rows) == len(CONSTANTS)
     for row, (start, names) in zip(rows, CONSTANTS.items(), strict=True):
