@@ -60,7 +60,8 @@ class Stream:
         self._head: bytes | None = None
         self.content = _decompressed(file, source)
         first_block = self.content.read(BLOCK_BYTES)
-        self.magic = first_block[:8]
+        self.magic = first_block[:512]  # a tar's is at 257
+        self.is_compressed = self.content is not source
         self._blocks = self._unpacked(first_block)
 
         # UTF-8 is left undecoded, with a BOM or without, so that a bad byte costs only its row.
@@ -70,7 +71,7 @@ class Stream:
         if not is_utf8:
             self._blocks = (text.encode() for text in codecs.iterdecode(self._blocks, encoding))
         # Only then is a byte range of the file a range of its lines.
-        self.is_verbatim = is_utf8 and self.content is source
+        self.is_verbatim = is_utf8 and not self.is_compressed
 
     @property
     def head(self) -> bytes:
@@ -79,7 +80,8 @@ class Stream:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
             if not self._is_encoding_given and self._head[:40].count(0) > 10:
                 raise UserError(
-                    f"{self.file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le."
+                    f"{self.file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le, "
+                    "or `format` if it is not text."
                 )
             is_classic_mac = b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(b"\n")
             if is_classic_mac:
@@ -116,7 +118,7 @@ class Stream:
         while block:
             held.append(block)
             self._unpacked_bytes += len(block)
-            if self.content is not self._source:
+            if self.is_compressed:
                 self._unpacked_lines += block.count(b"\n") or block.count(b"\r")
             packed = self._source.tell()
             usual = MAX_EXPANSION * max(packed - _READ_AHEAD, 0)

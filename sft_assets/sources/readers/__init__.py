@@ -11,6 +11,7 @@ from sft_assets.recipe.source import FileOptions, SourceSpec
 from sft_assets.sources import units
 from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, suffix_of
 from sft_assets.sources.readers import arrow, delimited, event_log, json_array, json_lines, parquet, plain_text
+from sft_assets.sources.readers.other_formats import refuse_other_formats
 from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import Blank, ParsedRows, Unit, naming_file_in_errors
 
@@ -34,17 +35,18 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     whole = unit_bytes is None
     unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
-        if kind == "parquet":
+        if kind == "parquet" and not file.is_local:  # a look at its start would cost a request
             yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
             return
         with file.open(whole) as source:
             stream = Stream(file, source, spec.encoding)
-            if stream.magic.startswith(b"PAR1") and kind != "text":
+            refuse_other_formats(file, stream.magic, is_text=kind == "text")
+            if kind == "parquet" or (stream.magic.startswith(b"PAR1") and kind != "text"):
+                if stream.is_compressed:
+                    raise UserError(f"{file} is Parquet inside a compressed file. Unpack it.")
                 yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
             elif kind == "arrow":
                 yield from arrow.arrow_units(file, stream, wanted, unit_bytes)
-            elif stream.head.startswith(b"version https://git-lfs"):
-                raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull` there.")
             elif kind == "csv":
                 yield from delimited.csv_units(file, stream, spec, unit_bytes)
             elif kind == "text":

@@ -16,6 +16,7 @@ from sft_assets.sources.readers.record_batches import (
     ColumnNames,
     batch_units,
     matching_columns,
+    notes_of_unread,
     unless_bomb,
 )
 from sft_assets.sources.stream import CautiousReader, Stream
@@ -41,12 +42,12 @@ def arrow_units(file: DataFile, stream: Stream, wanted: ColumnNames | None, unit
         for start in range(0, len(batch), BATCH_ROWS)
     )
     last: Batches | None = None  # held back, since only the end of the file shows whether it is whole
-    for unit in batch_units(slices, unit_bytes, 0):
+    for unit in batch_units(slices, unit_bytes, 0, notes_of_unread(reader.schema, columns)):
         if last:
             yield last
-        last = Batches(unit.data, unit.data.size)
+        last = replace(unit, size=unit.data.size)
     if is_stream and not _has_end_mark(stream):
-        yield replace(last, notes=(SHORT_STREAM,)) if last else ParsedRows([], 0, (SHORT_STREAM,))
+        yield replace(last, notes=(*last.notes, SHORT_STREAM)) if last else ParsedRows([], 0, (SHORT_STREAM,))
     elif last:
         yield last
 

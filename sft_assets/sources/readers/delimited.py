@@ -12,7 +12,7 @@ from sft_assets.core.notes import Note
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources import units
 from sft_assets.sources.files import CardOptions, DataFile
-from sft_assets.sources.readers.delimited_layout import find_layout, has_spaced_header, has_title
+from sft_assets.sources.readers.delimited_layout import find_layout, has_spaced_header, has_title, may_be_data
 from sft_assets.sources.readers.lines import line_blocks
 from sft_assets.sources.stream import BLOCK_BYTES, Stream
 from sft_assets.sources.units import ROW_OVERHEAD, ParsedRows, Unit, bad_encoding, limit_junk, too_large
@@ -22,6 +22,19 @@ TITLE = Note(
     "line {subject} was taken as the header, and what is above it as a title",
     "header_line",
     "`header_line: {subject}` settles it.",
+    unit="file",
+)
+LONE_HEADER = Note(
+    "csv_header",
+    "the first line was taken as the name of the only column, and not as a row",
+    "column",
+    "If it is a row, add a line above it that says `text`. If it is the name, give that as `column`.",
+    unit="file",
+)
+REPEATED_HEADER = Note(
+    "csv_repeated_header",
+    "the header comes again among the rows, as where files were joined, and is skipped there",
+    advice="No key settles it: remove those lines.",
     unit="file",
 )
 SWALLOWED_ROWS = Note(
@@ -55,6 +68,10 @@ def csv_units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int)
         body: Iterator[list[str]] = records if card.has_header else chain([first], records)
         names = card.names or (first if card.has_header else map(str, range(len(first))))
         header = _column_names(file, list(names), header_line)
+        if not file.card and may_be_data(header, spec):
+            notes.append(LONE_HEADER)
+        if card.has_header:
+            body = _without_repeated_headers(file, body, first, notes)
         if delimiter == "\t":
             body = _noting_swallowed_rows(body, notes)
         chosen = set(card.columns or ())
@@ -90,6 +107,33 @@ def _column_names(file: DataFile, cells: list[str], header_line: int) -> list[st
                 f"{file}, line {header_line}: two columns are named `{name}`. Rename one, or set `header_line`."
             )
     return names
+
+
+def _without_repeated_headers(
+    file: DataFile, records: Iterator[list[str]], header: list[str], notes: list[Note]
+) -> Iterator[list[str]]:
+    """Yields the records that are not the header again, and adds to `notes` at the first that is."""
+    names, is_noted = [cell.strip() for cell in header], False
+    known = set(names) if any(names) else set()
+    for cells in records:
+        if not cells or len(cells) != len(names) or _as_name(cells[-1]) not in known:  # nearly every record
+            yield cells
+        elif (repeated := list(map(_as_name, cells))) == names:
+            if not is_noted:
+                notes.append(REPEATED_HEADER)
+            is_noted = True
+        elif sorted(repeated) == sorted(names):
+            raise UserError(
+                f"{file} has its header again among the rows, in another order: {', '.join(repeated)}. "
+                "Give each table a file of its own."
+            )
+        else:
+            yield cells
+
+
+def _as_name(cell: str) -> str:
+    """Returns a cell as a column's name. A byte order mark before it keeps its quotes from being read."""
+    return cell[1:].strip('" ') if cell.startswith("\ufeff") else cell.strip()
 
 
 def _noting_swallowed_rows(records: Iterator[list[str]], notes: list[Note]) -> Iterator[list[str]]:

@@ -11,17 +11,9 @@ from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources.files import DataFile, suffix_of
 
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=."?')
-_FAMILIAR_COLUMNS = {
-    "text",
-    "content",
-    "messages",
-    "conversations",
-    "instruction",
-    "prompt",
-    "input",
-    "output",
-    "query",
-}
+_FAMILIAR_COLUMNS = {"text", "content", "messages", "conversations", "instruction", "prompt", "input"}
+_FAMILIAR_COLUMNS |= {"output", "query"}
+_OTHER_USUAL_NAMES = {"question", "problem", "sentence", "conversation", "chat", "dialogue", "turns"}
 _TITLE_LINES = 10
 _Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
@@ -54,22 +46,35 @@ def find_layout(file: DataFile, head: str, spec: SourceSpec) -> tuple[str, int]:
     """Returns the delimiter and the line of the header, which may have a title above it."""
     usual = "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
     candidates = spec.delimiter or (usual[0] if file.card and file.card.header_line else usual)
-    named_columns = (spec.column, spec.prompt, spec.completion, *(spec.columns or ()))
-    known = {name.lower() for name in named_columns if name} or _FAMILIAR_COLUMNS
+    known = _known_columns(spec)
 
     tables = {delimiter: _first_records(head, delimiter, spec.header_line) for delimiter in candidates}
     fits = {delimiter: _fit(table, known) for delimiter, table in tables.items()}
-    best = max(fits, key=lambda delimiter: fits[delimiter])
-    if fits[best].has_known_header or fits[best].is_regular:
+    best, default = max(fits, key=lambda delimiter: fits[delimiter]), candidates[0]
+    lone_header = _lone_header(tables[default], known)
+    if fits[best].has_known_header or (fits[best].is_regular and lone_header != 1):
         return best, spec.header_line or _find_header(tables[best], fits[best].width, known)
 
-    # No delimiter makes a table, so the file has one column.
-    default = candidates[0]
-    for line, cells in tables[default][:2]:
-        if _names_a_column(cells, known):
-            return default, spec.header_line or line
+    # The file has one column, though its cells may hold a delimiter.
     first_line = tables[best][0][0] if tables[best] else 1
-    return default, spec.header_line or first_line
+    return default, spec.header_line or lone_header or first_line
+
+
+def may_be_data(header: list[str], spec: SourceSpec) -> bool:
+    """Tells whether a header is one unknown name. That column is read whatever its name, so no error would tell."""
+    is_said = spec.header_line or spec.text_template or spec.prompt_template
+    return len(header) == 1 and not is_said and not _names_a_column(header, _known_columns(spec) | _OTHER_USUAL_NAMES)
+
+
+def _known_columns(spec: SourceSpec) -> set[str]:
+    named = (spec.column, spec.prompt, spec.completion, *(spec.columns or ()))
+    return {name.lower() for name in named if name} or _FAMILIAR_COLUMNS
+
+
+def _lone_header(table: list[_Record], known: set[str]) -> int | None:
+    """Returns the line that names a known column, if only comments and one line of title are above it."""
+    uncommented = [(line, cells) for line, cells in table[:_TITLE_LINES] if not cells[0].startswith("#")]
+    return next((line for line, cells in uncommented[:2] if _names_a_column(cells, known)), None)
 
 
 def _fit(table: list[_Record], known: set[str]) -> _Fit:

@@ -20,6 +20,7 @@ from sft_assets.sources.readers.record_batches import (
     ColumnNames,
     batch_units,
     matching_columns,
+    notes_of_unread,
     rows_of,
     unless_bomb,
 )
@@ -51,10 +52,11 @@ def parquet_units(file: DataFile, wanted: ColumnNames | None, unit_bytes: int, w
     with _open_parquet(file, wanted, whole) as source:
         parquet = pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
         columns, metadata = _wanted_columns(file, parquet.schema_arrow, wanted), parquet.metadata
+        unread = notes_of_unread(parquet.schema_arrow, columns)
         footer = read_span(source, footer_span(source, file.size)) if file.hub else b""
 
         def unit_of(groups: list[int]) -> RowGroups:
-            unit = RowGroups(file, groups, columns, _stored_size(file, metadata, groups))
+            unit = RowGroups(file, groups, columns, _stored_size(file, metadata, groups), unread)
             if file.hub is None:
                 return unit
             spans = chunk_spans(metadata, groups, columns, file.size)
@@ -75,7 +77,7 @@ def parquet_units(file: DataFile, wanted: ColumnNames | None, unit_bytes: int, w
                 gathered += size
             else:  # too large for one worker
                 batches = _read_groups(file, parquet, [group], columns)
-                yield from batch_units(batches, unit_bytes, file.size / max(metadata.num_rows, 1))
+                yield from batch_units(batches, unit_bytes, file.size / max(metadata.num_rows, 1), unread)
         if groups:
             yield unit_of(groups)
 

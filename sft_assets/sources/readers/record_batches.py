@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sft_assets.core.column_names import plain_name
 from sft_assets.core.errors import RowRejected
-from sft_assets.core.notes import Note
+from sft_assets.core.notes import UNUSED_COLUMN, Note
 from sft_assets.sources import units
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers.json_values import Decode, row_decoder
@@ -46,13 +46,15 @@ def matching_columns(schema: pa.Schema, wanted: ColumnNames | None) -> list[str]
     return [name for name in schema.names if wanted and plain_name(name) in wanted] or None
 
 
-def batch_units(batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_per_row: float) -> Iterator[Batches]:
+def batch_units(
+    batches: Iterable[pa.RecordBatch], unit_bytes: int, stored_bytes_per_row: float, notes: tuple[Note, ...]
+) -> Iterator[Batches]:
     def unit(gathered: list[pa.RecordBatch]) -> Batches:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, gathered[0].schema) as writer:
             for batch in gathered:
                 writer.write_batch(batch)
-        return Batches(sink.getvalue(), int(sum(map(len, gathered)) * stored_bytes_per_row))
+        return Batches(sink.getvalue(), int(sum(map(len, gathered)) * stored_bytes_per_row), notes)
 
     gathered, size = [], 0
     for batch in batches:
@@ -120,3 +122,8 @@ def _without_nulls(row: dict[str, Any]) -> dict[str, Any]:
 
     cleaned = {column: clean(value, False) for column, value in row.items()}
     return NullsDropped(cleaned) if dropped_argument else cleaned
+
+
+def notes_of_unread(schema: pa.Schema, columns: list[str] | None) -> tuple[Note, ...]:
+    """Returns a note for each column besides these, since no row will show that the file has it."""
+    return tuple(UNUSED_COLUMN.about(name.lower()) for name in schema.names if columns and name not in columns)
