@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from sft_assets.formats import FORMATS
+from sft_assets.formats import OUTPUTS
 from sft_assets.published.build import NAME_DIGITS, build_name
 from sft_assets.published.inputs import CARD, RECIPE
 from sft_assets.published.manifest import Manifest
@@ -80,7 +80,7 @@ def set_aside_additions(manifest: Manifest, before: Manifest | None, root: Root)
     trainer's cache of the old data, and goes with that.
     """
     folder = root.published(manifest.dataset)
-    ours = {"manifest.json", *FORMATS, *(name.partition("/")[0] for name in manifest.files)}
+    ours = {"manifest.json", *OUTPUTS, *(name.partition("/")[0] for name in manifest.files)}
     for name in (CARD, RECIPE):
         ours_are = {own.files[name].xxh128 for own in (manifest, before) if own and name in own.files}
         if (folder / name).is_file() and checksum(folder / name) not in ours_are:

@@ -180,7 +180,7 @@ def test_a_root_behind_a_link_to_nothing_is_named(space, name):
 
 
 def test_what_a_user_put_in_a_datasets_folder_outlasts_a_build_and_clean(space, caplog):
-    space.build(outputs=["megatron", "jsonl"])
+    space.build(outputs=["megatron", "jsonl", "messages"])  # those that are dropped were ours, and are not set aside
     added = {"NOTES.txt": b"notes", "checkpoints/1/model.pt": b"weights", ".git/HEAD": b"ref"}
     for name, content in {**added, "megatron/train/cache/index.npy": b"of the old data"}.items():
         space.write(space.published / name, content)
