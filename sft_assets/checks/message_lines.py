@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from sft_assets.core.array_files import size_of
 from sft_assets.core.errors import Damaged
+from sft_assets.core.ragged import in_blocks
 from sft_assets.published.example_index import ExampleIndex
 
 SPAN_BYTES = 1 << 24
@@ -58,9 +59,8 @@ def read_span(span: tuple[Path, int, int]) -> Lines:
             except (ValueError, RecursionError) as error:
                 found.problem = f"is no row: {error}"
                 break
-            found.origins.append(
-                (names.setdefault(line.source, line.source), names.setdefault(line.file, line.file), line.row)
-            )
+            source, name = names.setdefault(line.source, line.source), names.setdefault(line.file, line.file)
+            found.origins.append((source, name, line.row))
             found.digest += xxh3_64_intdigest(text)
     return found
 
@@ -83,7 +83,8 @@ def check_lines(path: Path, spans: Iterable[Lines], planned: Iterator[_Origin], 
     for span in spans:
         for origin in span.origins:
             count += 1
-            if not (origin == next(planned, None) if all_of_them else origin in planned):
+            is_planned = origin == next(planned, None) if all_of_them else origin in planned
+            if not is_planned:
                 raise Damaged(f"{path}: line {count:,} is not the row that the index has there.")
         if span.problem:
             raise Damaged(f"{path}: line {count + 1:,} {span.problem}.")
@@ -96,8 +97,7 @@ def check_lines(path: Path, spans: Iterable[Lines], planned: Iterator[_Origin], 
 def origins_of(index: ExampleIndex, starts: np.ndarray | None = None) -> Iterator[_Origin]:
     """Yields the origin of each piece, or, given where each starts in its row, of those that start one."""
     files = index.files
-    for first in range(0, len(index.pieces), _PIECES_AT_ONCE):
-        block = slice(first, first + _PIECES_AT_ONCE)
+    for block in in_blocks(len(index.pieces), _PIECES_AT_ONCE):
         pieces = index.pieces[block] if starts is None else index.pieces[block][starts[block] == 0]
         if len(pieces) and pieces["file"].max() >= len(files):
             raise Damaged("The index names a file that it doesn't list.")

@@ -51,10 +51,12 @@ def _count(rows: np.ndarray, files: int, folder: Path) -> tuple[np.ndarray, np.n
     for block in in_blocks(len(rows)):
         require_known(rows[block], files, folder)
         file, row = (rows[name][max(block.start - 1, 0) : block.stop].astype(np.int64) for name in ("file", "row"))
-        if not np.where(file[1:] == file[:-1], row[1:] > row[:-1], file[1:] > file[:-1]).all() or row.min() < 1:
+        rises = np.where(file[1:] == file[:-1], row[1:] > row[:-1], file[1:] > file[:-1])
+        if not rises.all() or row.min() < 1:
             raise Damaged(f"{folder / ROW_TABLE} has a row twice, or out of order.")
         last_rows[file] = row
-        counts += np.bincount(rows["file"][block] * np.int64(len(RowFate)) + rows["fate"][block], minlength=len(counts))
+        cells = rows["file"][block] * np.int64(len(RowFate)) + rows["fate"][block]
+        counts += np.bincount(cells, minlength=len(counts))
     return counts.reshape(files, len(RowFate)), last_rows
 
 

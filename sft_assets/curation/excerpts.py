@@ -26,5 +26,6 @@ def excerpt_pair(text: str, other: str) -> tuple[str, str]:
     shorter = min(len(words), len(others))
     differences = np.flatnonzero(words[:shorter] != others[:shorter])
     first = int(differences[0]) if len(differences) else shorter
-    start = max(min(first - _MAX_WORDS // 4, max(len(words), len(others)) - _MAX_WORDS + _CONTEXT_WORDS), 0)
+    latest_start = max(len(words), len(others)) - _MAX_WORDS + _CONTEXT_WORDS  # that still fills an excerpt
+    start = max(min(first - _MAX_WORDS // 4, latest_start), 0)
     return excerpt_around(text, start, len(words)), excerpt_around(other, start, len(others))

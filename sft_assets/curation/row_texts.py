@@ -41,8 +41,8 @@ class TextBatch:
         counts = Ragged(is_compared, offsets_of(self.counts)).sums()
         texts_by_row = Ragged(chosen, offsets_of(counts[counts > 0]))
         by_row = Ragged(words.values, words.offsets[texts_by_row.offsets])
-        wordless = {row: self._as_one_word(texts_by_row[row]) for row in np.flatnonzero(by_row.lengths == 0).tolist()}
-        by_row = by_row.replace(wordless)
+        wordless = np.flatnonzero(by_row.lengths == 0).tolist()
+        by_row = by_row.replace({row: self._as_one_word(texts_by_row[row]) for row in wordless})
         if compare == "all" and "bad_vote" in self.roles:
             by_row = _with_own_words(by_row, self._bad_votes()[counts > 0])
         return np.array(self.keys, np.int64)[counts > 0], by_row

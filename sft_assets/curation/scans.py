@@ -1,4 +1,4 @@
-"""What one reading of a unit's texts leaves beside its shard: its rows' signatures, or those that are contaminated.
+"""A unit's scans, stored beside its shard: its rows' signatures, or the list of those that are contaminated.
 
 Each is an Arrow file, with a record that is saved after it and so says that it is whole.
 """
@@ -15,11 +15,11 @@ from sft_assets.curation.near_dedup.signatures import MINHASHES, Signatures
 from sft_assets.store.atomic import new_file, save_record
 from sft_assets.store.seals import Seal
 
-CONTAMINATED = pa.schema({"key": pa.int64(), "detail": pa.string(), "match": pa.string(), "score": pa.float64()})
+CONTAMINATED_ROWS = pa.schema({"key": pa.int64(), "detail": pa.string(), "match": pa.string(), "score": pa.float64()})
 
 
 class ScanRecord(msgspec.Struct, frozen=True):
-    rows: int  # that were signed, or searched
+    rows: int  # that got a signature, or were searched
     files: dict[str, Seal]
 
 
@@ -28,13 +28,13 @@ class ScannedUnit(msgspec.Struct, frozen=True, array_like=True):
 
     place: str  # `SOURCE:FILE`
     row_base: int
-    rows: int  # that were signed, or without signatures, searched
+    rows: int  # that got a signature, or without signatures, were searched
     signatures: str | None = None
     contaminated: str | None = None
 
 
 @dataclass(frozen=True)
-class SignedUnit:
+class UnitSignatures:
     keys: np.ndarray  # [rows], in order
     signatures: Signatures
 
@@ -46,7 +46,7 @@ class SignedUnit:
         )
 
     @classmethod
-    def open(cls, path: str) -> "SignedUnit":
+    def open(cls, path: str) -> "UnitSignatures":
         scan = open_scan(path)
         samples = Ragged(np.from_dlpack(scan["sample"].values), np.from_dlpack(scan["sample"].offsets))
         minhashes = np.from_dlpack(scan["minhashes"].values).reshape(-1, MINHASHES)

@@ -14,8 +14,8 @@ from sft_assets.curation.scans import ScannedUnit, open_scan
 from sft_assets.curation.unit_list import UnitList
 
 CONTAMINATED, NEAR_DUPLICATE = "contaminated", "near_duplicate"
-# Of each reason, so many are shown: those nearest the threshold, and some by lot.
-_NEAREST, _BY_LOT = 5, 3
+# Of each reason, so many are shown: those nearest the threshold, and some at random.
+_NEAREST, _AT_RANDOM = 5, 3
 _DETAILS = pa.array([f"it shares {percent}% of its runs of words with " for percent in range(101)])
 
 
@@ -26,12 +26,12 @@ class RowRef:
 
 
 @dataclass(frozen=True)
-class Pick:
+class ShownDrop:
     """A drop that may be shown beside its match."""
 
     reason: str
     score: float
-    lot: int
+    random_key: int
     row: RowRef
     match: str
     kept: RowRef | None  # of a near-duplicate
@@ -41,7 +41,7 @@ class Pick:
 class UnitDrops:
     drops: pa.RecordBatch  # of `DROPS`
     counts: Counter[str]
-    picks: list[Pick]
+    picks: list[ShownDrop]
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class _Found:
     kept: np.ndarray | None = None  # [drops, 2]: the unit and the key of each match
 
 
-def unit_drops(listed: UnitList, number: int) -> UnitDrops:
-    units = listed.units
+def unit_drops(unit_list: UnitList, number: int) -> UnitDrops:
+    units = unit_list.units
     found = []
     if contaminated := units[number].contaminated:
         found.append(_contaminated(contaminated))
     if units[number].signatures:
-        found.append(_near_duplicates(listed, number))
+        found.append(_near_duplicates(unit_list, number))
     drops = pa.concat_tables(map(_as_table, found)).sort_by([("row", "ascending"), ("part", "ascending")])
     return UnitDrops(
         pa.record_batch([column.combine_chunks() for column in drops.columns], schema=DROPS),
@@ -71,27 +71,27 @@ def unit_drops(listed: UnitList, number: int) -> UnitDrops:
     )
 
 
-def shown(picks: Iterable[Pick]) -> list[Pick]:
+def choose_shown(picks: Iterable[ShownDrop]) -> list[ShownDrop]:
     """Returns those of the picks that are shown: by reason, and then from the lowest score."""
-    by_score = sorted(picks, key=lambda pick: (pick.reason, pick.score, pick.lot))
-    chosen: set[Pick] = set()
+    by_score = sorted(picks, key=lambda pick: (pick.reason, pick.score, pick.random_key))
+    chosen: set[ShownDrop] = set()
     for reason in (CONTAMINATED, NEAR_DUPLICATE):
         own = [pick for pick in by_score if pick.reason == reason]
-        chosen.update(own[:_NEAREST], sorted(own[_NEAREST:], key=lambda pick: pick.lot)[:_BY_LOT])
+        others = sorted(own[_NEAREST:], key=lambda pick: pick.random_key)
+        chosen.update(own[:_NEAREST], others[:_AT_RANDOM])
     return [pick for pick in by_score if pick in chosen]
 
 
 def _contaminated(path: str) -> _Found:
     scan = open_scan(path)
-    return _Found(
-        CONTAMINATED, np.from_dlpack(scan["key"]), scan["detail"], scan["match"], np.from_dlpack(scan["score"])
-    )
+    keys, scores = np.from_dlpack(scan["key"]), np.from_dlpack(scan["score"])
+    return _Found(CONTAMINATED, keys, scan["detail"], scan["match"], scores)
 
 
-def _near_duplicates(listed: UnitList, number: int) -> _Found:
-    links, table = listed.near_duplicates(number), listed.signed_rows()
+def _near_duplicates(unit_list: UnitList, number: int) -> _Found:
+    links, table = unit_list.near_duplicates(number), unit_list.signature_table()
     kept_units, kept_keys = table.units_of(links["earlier"]), table.keys(links["earlier"])
-    matches = _origins(listed.units, kept_units, kept_keys)
+    matches = _origins(unit_list.units, kept_units, kept_keys)
     scores = np.ascontiguousarray(links["score"])
     percents = (scores * 100 + 1e-9).astype(np.int64)  # rounded down, so that only a copy has 100
     details = pc.binary_join_element_wise(_DETAILS.take(percents), matches, "")
@@ -113,15 +113,14 @@ def _as_table(found: _Found) -> pa.Table:
     return pa.table([rows, parts, reasons, found.details, found.matches, found.scores], schema=DROPS)
 
 
-def _picks(found: _Found, unit: int) -> list[Pick]:
-    """Returns all that `shown` could choose of a unit's drops."""
-    lots = splitmix(splitmix(found.keys.astype(np.uint64)) + np.uint64(unit))
-    nearest = np.lexsort((lots, found.scores))[:_NEAREST]
+def _picks(found: _Found, unit: int) -> list[ShownDrop]:
+    """Returns all that `choose_shown` could choose of a unit's drops."""
+    random_keys = splitmix(splitmix(found.keys.astype(np.uint64)) + np.uint64(unit))
+    nearest = np.lexsort((random_keys, found.scores))[:_NEAREST]
     picks = []
-    for drop in np.union1d(nearest, np.argsort(lots)[: _NEAREST + _BY_LOT]).tolist():
+    for drop in np.union1d(nearest, np.argsort(random_keys)[: _NEAREST + _AT_RANDOM]).tolist():
         row = RowRef(unit, found.keys.item(drop))
         kept = None if found.kept is None else RowRef(*found.kept[drop].tolist())
-        picks.append(
-            Pick(found.reason, found.scores.item(drop), lots.item(drop), row, found.matches[drop].as_py(), kept)
-        )
+        score, match = found.scores.item(drop), found.matches[drop].as_py()
+        picks.append(ShownDrop(found.reason, score, random_keys.item(drop), row, match, kept))
     return picks

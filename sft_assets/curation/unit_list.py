@@ -9,7 +9,7 @@ import numpy as np
 
 from sft_assets.core.ragged import offsets_of
 from sft_assets.curation.near_dedup.links import LINK
-from sft_assets.curation.near_dedup.signed_rows import SignedRows
+from sft_assets.curation.near_dedup.signature_table import SignatureTable
 from sft_assets.curation.scans import ScannedUnit
 
 _LIST = "units.msgpack"
@@ -28,8 +28,8 @@ class UnitList:
     def units(self) -> list[ScannedUnit]:
         return _load(self.folder)[0]
 
-    def signed_rows(self) -> SignedRows:
-        return SignedRows(*_load(self.folder))
+    def signature_table(self) -> SignatureTable:
+        return SignatureTable(*_load(self.folder))
 
     def file(self, what: str, number: int) -> Path:
         return self.folder / f"{what}-{number}"

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.errors import Damaged
-from sft_assets.core.ragged import offsets_of
+from sft_assets.core.ragged import offsets_of, owners_at
 from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.formats.base import examples_in
 
 _FOLDERS = {"val": "validation"}
 
@@ -73,17 +74,16 @@ class SavedSplit:
         return int(self._starts[-1])
 
     def read(self, start: int, stop: int) -> dict[str, pa.Array]:
-        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
+        first, last = owners_at(self._starts, [start, stop - 1])
         try:
-            table = pa.Table.from_batches(self._batches[first : last + 1]).slice(
-                start - self._starts[first], stop - start
-            )
+            batches = pa.Table.from_batches(self._batches[first : last + 1])
+            table = batches.slice(start - self._starts[first], stop - start)
             table.validate(full=True)  # Arrow would follow a damaged offset out of the file
             return {
                 name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
             }
         except pa.ArrowException as error:
-            raise Damaged(f"{self._folder}, from example {start} to {stop - 1}, can't be read: {error}") from None
+            raise Damaged(f"{examples_in(self._folder, start, stop)}, can't be read: {error}") from None
 
 
 def _map_batches(path: Path) -> list[pa.RecordBatch]:

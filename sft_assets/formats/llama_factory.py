@@ -15,7 +15,7 @@ from sft_assets.core.layouts import PAIRS, SEQUENCE_KINDS, VOTES
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
 from sft_assets.core.rules import Rules
 from sft_assets.formats.arrow_shards import SavedSplit, describe_split, split_folder, write_shard
-from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import booleans, integer_lists
 from sft_assets.formats.parquet import IGNORED
 from sft_assets.formats.parquet_shards import list_array
@@ -109,7 +109,8 @@ def _vote_columns(batch: Batch, before: Batch, max_length: int | None) -> _Colum
     prompts, answers = batch.part("prompt"), batch.part("completion")
     others = Ragged.concatenate([before.part("completion"), answers.slice(0, len(answers) - 1)], np.int32)
     if max_length:
-        others = _only(others, positions_in(others.lengths) < np.repeat(max_length - prompts.lengths, others.lengths))
+        room = np.repeat(max_length - prompts.lengths, others.lengths)
+        others = _only(others, positions_in(others.lengths) < room)
     mismatched = _sequence_columns(Batch.of_parts(VOTES, [prompts, others]), "kl_")
     return _sequence_columns(batch) | mismatched | {"kto_tags": pa.array(batch.parts.labels)}
 
@@ -156,7 +157,7 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         found = self._rows.read(start, stop)
-        where = f"{self._folder}, from example {start} to {stop - 1}"
+        where = examples_in(self._folder, start, stop)
         batch = _examples(found, self._settings, where)
         expected = _columns(batch, self._settings, lambda: self._unchecked((start - 1) % len(self)))
         for name, column in expected.items():

@@ -17,7 +17,7 @@ from sft_assets.core.batch import Batch, cut_by_tokens
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.mds_shards import Column, Shards, indexed_column, new_shard, write_index
 from sft_assets.published.example_index import ExampleIndex
 
@@ -128,7 +128,7 @@ class Reader(BaseReader):
         return len(self._samples) if self._firsts is None else len(self._firsts) - 1
 
     def read(self, start: int, stop: int) -> Batch:
-        where = f"{self._folder}, from example {start} to {stop - 1}"
+        where = examples_in(self._folder, start, stop)
         if self._tails is None:
             return Batch(Ragged.from_rows([_array(own, where) for own in self._samples.read(start, stop)], np.int32))
         firsts = np.arange(start, stop + 1) if self._firsts is None else np.array(self._firsts[start : stop + 1])

@@ -16,7 +16,7 @@ import numpy as np
 
 from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.errors import Damaged, UserError
-from sft_assets.core.ragged import offsets_of
+from sft_assets.core.ragged import offsets_of, owners_at
 
 MAX_SHARD_BYTES = 2**32 - 1
 _U32 = struct.Struct("<I")
@@ -115,7 +115,7 @@ class Shards:
         return int(self._starts[-1])
 
     def read(self, start: int, stop: int) -> Iterator[memoryview]:
-        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
+        first, last = owners_at(self._starts, [start, stop - 1])
         for number in range(first, last + 1):
             shard, before = self._shards[number], int(self._starts[number])
             yield from map(shard.value, range(max(start - before, 0), min(stop - before, shard.count)))

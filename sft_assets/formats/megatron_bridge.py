@@ -12,7 +12,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, ShardedWriter
+from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
@@ -104,7 +104,7 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
-        where = f"{self._folder}, from example {start} to {stop - 1}"
+        where = examples_in(self._folder, start, stop)
         ids, shifted, starts = (
             integer_lists(arrays, name, where) for name in ("input_ids", "loss_mask", "seq_start_id")
         )
@@ -112,9 +112,8 @@ class Reader(BaseReader):
         batch = checked_batch(ids, mask, _sequence_lengths(starts, ids.offsets), where)
         if self._padding is None or self._index is None:
             return batch
-        pieces = self._index.pieces_of(
-            start, stop
-        )  # a sequence may itself end in EOS, so only the index has its length
+        # A sequence may itself end in EOS, so only the index has its length.
+        pieces = self._index.pieces_of(start, stop)
         return self._padding.remove(batch, Ragged(pieces.values["length"], pieces.offsets), where)
 
 

@@ -12,7 +12,7 @@ import pyarrow.csv
 from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, offsets_of, owners_at
 from sft_assets.core.rules import Rules
 from sft_assets.core.system_errors import raise_if_mishap
 from sft_assets.formats.base import BaseReader, ShardedWriter
@@ -110,7 +110,7 @@ class Reader(BaseReader):
 
     def _spans(self, start: int, stop: int) -> dict[int, slice]:
         """Returns, for each part that holds some of the split's tokens from `start` to `stop`, where they lie in it."""
-        first, last = np.searchsorted(self._part_offsets, [start, stop - 1], side="right") - 1
+        first, last = owners_at(self._part_offsets, [start, stop - 1])
         spans = {}
         for part in range(first, min(last + 1, len(self._ids))):
             offset = self._part_offsets[part]

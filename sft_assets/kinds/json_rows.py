@@ -17,12 +17,10 @@ from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.openai_shape import Turn, to_call, to_turn
 from sft_assets.sources.raw import Shape
 
-_ANSWER_COLUMNS = {"preference": ("chosen", "rejected"), "unpaired": ("completion",), "prompts": ()}
-
 
 @dataclass(frozen=True)
-class Wording:
-    """What a dataset and its tokenizer change in the objects."""
+class JsonStyle:
+    """How a dataset and its tokenizer want messages written."""
 
     last_turn_only: bool
     own_tool_role: bool
@@ -41,10 +39,10 @@ class Untokenizer(ABC):
         return True
 
 
-def untokenizer_for(spec: SourceSpec, shape: Shape, wording: Wording) -> Untokenizer:
+def untokenizer_for(spec: SourceSpec, shape: Shape, style: JsonStyle) -> Untokenizer:
     if shape.kind == "text":
         return _Documents(spec.keep_empty)
-    return (_Conversations if shape.kind == "chat" else _PromptsApart)(spec, shape, wording)
+    return (_Conversations if shape.kind == "chat" else _PromptsApart)(spec, shape, style)
 
 
 @dataclass(frozen=True)
@@ -62,24 +60,24 @@ class _Documents(Untokenizer):
 
 
 class _Templated(Untokenizer):
-    def __init__(self, spec: SourceSpec, shape: Shape, wording: Wording) -> None:
-        self._name, self._kind, self._wording = shape.kind, KINDS[shape.kind], wording
+    def __init__(self, spec: SourceSpec, shape: Shape, style: JsonStyle) -> None:
+        self._kind, self._style = KINDS[shape.kind], style
         self._preparer = Preparer(spec.chat_options)
         self._template_args = spec.template_args
-        bare = {"as_chat": False} if shape.kind != "chat" else {}
-        kind = None if shape.kind == "chat" else shape.kind
-        self._readers = {
-            templated: self._kind.reader(SourceSpec.model_validate({"path": ".", "kind": kind, **keys}), shape)
-            for templated, keys in ((True, {}), (False, bare))
-        }
+        # What reads the rows back: a source with only the keys that their kind needs.
+        keys = {"path": "."} if shape.kind == "chat" else {"path": ".", "kind": shape.kind}
+        keys_of_strings = keys if shape.kind == "chat" else {**keys, "as_chat": False}
+        self._reader = self._kind.reader(SourceSpec.model_validate(keys), shape)
+        self._string_reader = self._kind.reader(SourceSpec.model_validate(keys_of_strings), shape)
 
     @abstractmethod
     def _meaning(self, content: Any) -> Any:
         """Returns all of a content that its ids and its mask depend on."""
 
     def reads_back(self, row: Row, example: Any) -> bool:
+        reader = self._string_reader if isinstance(row.get("prompt"), str) else self._reader
         try:
-            found = self._readers[not isinstance(row.get("prompt"), str)].read(row)
+            found = reader.read(row)
         except ROW_ERRORS:
             return False
         return bool(self._meaning(found) == self._meaning(example))
@@ -91,14 +89,14 @@ class _Templated(Untokenizer):
         return replace(conversation, template_args=self._template_args | own)
 
     def _turns(self, messages: list[Message], weighted: bool = False) -> list[Turn]:
-        own_tool_role = self._wording.own_tool_role
+        own_tool_role = self._style.own_tool_role
         return [to_turn(message, weighted, own_tool_role) for message in messages]
 
 
 class _Conversations(_Templated):
     def examples(self, content: Conversation, count: int) -> list[Conversation]:
         examples = self._preparer.examples(self._with_source_arguments(content))
-        return list(map(_with_last_answer_only, examples)) if self._wording.last_turn_only else examples
+        return list(map(_with_last_answer_only, examples)) if self._style.last_turn_only else examples
 
     def to_row(self, example: Conversation) -> Row:
         if not example.templated:
@@ -121,7 +119,7 @@ class _PromptsApart(_Templated):
 
     def to_row(self, example: Any) -> Row:
         prompt, answers = self._kind.asked(example)
-        parts = zip(("prompt", *_ANSWER_COLUMNS[self._name]), (prompt.messages, *answers), strict=True)
+        parts = zip(self._kind.layout.parts, (prompt.messages, *answers), strict=True)
         row: Row = {name: self._turns(own) if prompt.templated else own[0].content for name, own in parts}
         if isinstance(example, Vote):
             row["label"] = example.label
@@ -140,9 +138,8 @@ def _context(conversation: Conversation) -> Row:
 def _with_last_answer_only(conversation: Conversation) -> Conversation:
     messages = conversation.messages
     last = max(turn for turn, message in enumerate(messages) if message.role == "assistant")
-    return replace(
-        conversation, messages=[*(replace(own, trainable=False) for own in messages[:last]), *messages[last:]]
-    )
+    context = [replace(own, trainable=False) for own in messages[:last]]
+    return replace(conversation, messages=[*context, *messages[last:]])
 
 
 def _meaning_of(conversation: Conversation) -> Any:

@@ -12,7 +12,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.core.urls import fail_without_secrets, public_url
 from sft_assets.curation.decontamination.detector import Detector
-from sft_assets.curation.decontamination.items import read_items
+from sft_assets.curation.decontamination.items import read_benchmark
 from sft_assets.curation.decontamination.ngram_index import Item
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.partitions import Partition
@@ -105,7 +105,7 @@ def _detector(benchmarks: tuple[PinnedBenchmark, ...]) -> Detector:
 
 def items_of(benchmark: PinnedBenchmark) -> list[Item]:
     with _naming_in_errors(benchmark.name):
-        return read_items(benchmark.name, benchmark.listing.files, benchmark.spec.as_source).items
+        return read_benchmark(benchmark.name, benchmark.listing.files, benchmark.spec.as_source).items
 
 
 def _pin(name: str, spec: BenchmarkSpec, store: Store, ask_hub: bool, read: bool) -> BenchmarkRecord:
@@ -121,7 +121,7 @@ def _pin(name: str, spec: BenchmarkSpec, store: Store, ask_hub: bool, read: bool
     content = _content_fingerprint(name, spec, listing)
     if stored and stored.fingerprint == content:
         return replace(stored, spec_fingerprint=settings, listing=listing)
-    found = read_items(name, listing.files, spec.as_source)
+    found = read_benchmark(name, listing.files, spec.as_source)
     return BenchmarkRecord(settings, listing, content, len(found.items), found.findings)
 
 

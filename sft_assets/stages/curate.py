@@ -15,7 +15,7 @@ from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
 from sft_assets.curation.curated import DROPS, DROPS_FILE, Curated, CuratedRecord
 from sft_assets.curation.near_dedup.find import find_near_duplicates
 from sft_assets.curation.scans import ScannedUnit
-from sft_assets.curation.unit_drops import Pick, UnitDrops, shown, unit_drops
+from sft_assets.curation.unit_drops import ShownDrop, UnitDrops, choose_shown, unit_drops
 from sft_assets.curation.unit_list import UnitList
 from sft_assets.recipe.curation import NearDedup
 from sft_assets.recipe.selection import Target
@@ -56,7 +56,7 @@ def curate(
         if curated := stored_curated(target, key, store):
             return curated
         _require_text_to_decontaminate(target, sources)
-        if curated := _copy_of_twin(target, key, store):
+        if curated := _copy_from_another_dataset(target, key, store):
             return curated
         log.info("%s: curating", target.name)
 
@@ -64,12 +64,12 @@ def curate(
         scanned = scan(units, settings, store, workers)
         folder = store.root.work(target.name) / key
         with new_folder(folder, store.root.scratch) as unfinished, TemporaryDirectory(dir=store.root.scratch) as spills:
-            listed = UnitList.save(scanned, Path(spills))
+            unit_list = UnitList.save(scanned, Path(spills))
             executor = workers.executor_for(sum(source.tally.bytes for source in sources), "bytes")
             if isinstance(target.spec.dedup, NearDedup):
                 with workers.progress("Comparing", sum(unit.rows for unit in scanned), "rows") as advance:
-                    find_near_duplicates(listed, target.spec.dedup.near, executor, advance)
-            results = executor.map(partial(unit_drops, listed), range(len(units)))
+                    find_near_duplicates(unit_list, target.spec.dedup.near, executor, advance)
+            results = executor.map(partial(unit_drops, unit_list), range(len(units)))
             dropped, picks = _write_drops(unfinished / DROPS_FILE, units, results)
             record = CuratedRecord(
                 fingerprint=key,
@@ -94,16 +94,17 @@ def restore_scans(
         scan(units, _scan_settings(target, benchmarks), store, workers)
 
 
-def _copy_of_twin(target: Target, key: str, store: Store) -> Curated | None:
+def _copy_from_another_dataset(target: Target, key: str, store: Store) -> Curated | None:
     """Returns a copy of the drops of a dataset that is curated alike, such as this one under another tokenizer."""
-    for twin in filter(None, map(Curated.load, sorted(store.root.work("").glob(f"*/{key}")))):
-        drops = twin.folder / DROPS_FILE
-        if drops.is_file() and checksum(drops) == twin.record.files[DROPS_FILE].xxh128:
-            log.info("%s: curated as %s was", target.name, twin.folder.parent.name)
+    folders = sorted(store.root.work("").glob(f"*/{key}"))
+    for other in filter(None, map(Curated.load, folders)):
+        drops = other.folder / DROPS_FILE
+        if drops.is_file() and checksum(drops) == other.record.files[DROPS_FILE].xxh128:
+            log.info("%s: curated as %s was", target.name, other.folder.parent.name)
             folder = store.root.work(target.name) / key
             with new_folder(folder, store.root.scratch) as unfinished:
                 shutil.copy2(drops, unfinished)  # with its time, so that its seal holds
-            return Curated(folder, twin.record)
+            return Curated(folder, other.record)
     return None
 
 
@@ -135,14 +136,14 @@ def _without_text(sources: list[SourceIndex]) -> list[ReportedWarning]:
 
 def _write_drops(
     path: Path, units: list[DatasetUnit], results: Iterable[UnitDrops]
-) -> tuple[dict[str, dict[str, int]], list[Pick]]:
+) -> tuple[dict[str, dict[str, int]], list[ShownDrop]]:
     """Writes each unit's drops as they come. Returns their counts by source and reason, and those to be shown."""
     counts: dict[str, Counter[str]] = {unit.source: Counter() for unit in units}
-    picks: list[Pick] = []
+    picks: list[ShownDrop] = []
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, DROPS, options=options) as writer:
         for unit, result in zip(units, results, strict=True):
             writer.write_batch(result.drops)
             counts[unit.source].update(result.counts)
             picks += result.picks
-    return {source: dict(own) for source, own in counts.items()}, shown(picks)
+    return {source: dict(own) for source, own in counts.items()}, choose_shown(picks)

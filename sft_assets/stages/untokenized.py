@@ -1,4 +1,4 @@
-"""Get ready what an output holds besides tokens: the rows of `messages`, and Parquet's prompts and kept columns."""
+"""Prepare what an output holds besides tokens: the rows of `messages`, and Parquet's prompts and kept columns."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from sft_assets.core.batch import BATCH_TOKENS, cut_by_tokens
 from sft_assets.core.errors import UserError
 from sft_assets.core.json_types import MIXED, JsonType, has_mixed, merged_fields
 from sft_assets.core.plurals import examples_that
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
 from sft_assets.core.segments import DEFAULT_TRAIN_ON
 from sft_assets.formats import messages
 from sft_assets.formats.parquet_shards import ShardFolder, split_folder
-from sft_assets.kinds.json_rows import Wording
+from sft_assets.kinds.json_rows import JsonStyle
 from sft_assets.mixing.plan import Plan, load_places
 from sft_assets.mixing.row_columns import RowColumns, RowLines, kept_types
 from sft_assets.recipe.selection import Target
@@ -28,8 +28,6 @@ from sft_assets.stages.untokenized_task import RowResult, RowTask, save_rows
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import load_info
 from sft_assets.workers.workers import Workers
-
-_PLACES_AT_ONCE = 1 << 20
 
 _WHOLE_HERE = (
     "[is|are] longer than `max_length` and [is|are] whole here, since only tokens are cut. "
@@ -60,7 +58,7 @@ class Untokenizing:
     def for_messages(self) -> Prepared:
         rows, kept = self._save_lines(for_parquet=False), self._kept_types()
         self.target.require_free_names(messages.NAME, rows.columns)
-        warnings = _doubts(rows)
+        warnings = _row_warnings(rows)
         if cut := sum(share.cut for share in self.plan.record.contributions.values()):
             warnings.append(examples_that(cut, _WHOLE_HERE))
         if self.plan.record.rules.masked and set(self.target.spec.train_on) != set(DEFAULT_TRAIN_ON):
@@ -79,7 +77,7 @@ class Untokenizing:
         layout = self.plan.record.rules.layout
         self.target.require_free_names("parquet", ["label"] if layout and layout.has_label else rows.columns)
         kept = self._kept_types()
-        warnings = _doubts(rows) + [
+        warnings = _row_warnings(rows) + [
             f"the values of `{name}` have no one type, so where they differ they are written as text."
             for name, kind in (rows.columns | kept).items()
             if has_mixed(kind)
@@ -95,7 +93,8 @@ class Untokenizing:
                 raise UserError(f"{self.name}: {problem}. The disk or the writer is at fault. Build again.")
 
     def _kept_types(self) -> dict[str, JsonType]:
-        record, keeps = self.plan.record, [bool(own.spec.keep_columns) for own in self.target.partitions.values()]
+        record = self.plan.record
+        keeps = [bool(own.spec.keep_columns) for own in self.target.partitions.values()]  # [sources]
         shards = [self.plan.shard_folder / entry.name for entry in record.shards if keeps[entry.source]]
         executor = self.workers.executor_for(sum(account.read for account in record.accounts.values()), "rows")
         return reduce(merged_fields, executor.map(kept_types, shards), {})
@@ -106,7 +105,7 @@ class Untokenizing:
         used = [number for number in range(len(units)) if uses[number].any()]
         tokenizer = load_info(self.store.root.tokenizer)
         is_freqformer = tokenizer is not None and tokenizer.built_in_template == "freqformer"
-        wording = Wording(self.plan.record.rules.last_turn_only, own_tool_role=is_freqformer)
+        style = JsonStyle(self.plan.record.rules.last_turn_only, own_tool_role=is_freqformer)
 
         def tasks() -> Iterator[RowTask]:
             for number, texts in read_again(units, used):
@@ -118,7 +117,7 @@ class Untokenizing:
                     shard=self.plan.shard_folder / unit.shard.name,
                     number=number,
                     uses=np.array(uses[number]),
-                    wording=wording,
+                    style=style,
                     lines=RowLines(self.scratch),
                     for_parquet=for_parquet,
                 )
@@ -129,7 +128,7 @@ class Untokenizing:
                 advance(result.size)
                 total.columns = merged_fields(total.columns, result.columns)
                 total.digest += result.digest
-                total.doubts += result.doubts
+                total.warnings += result.warnings
                 total.first_places = result.first_places | total.first_places
         return total
 
@@ -151,9 +150,8 @@ class Untokenizing:
         counts = np.lib.format.open_memmap(self.scratch / "uses.npy", "w+", np.uint32, (int(firsts[-1]),))
         for split in self.plan.record.splits:
             places = load_places(self.plan.folder, split)
-            for start in range(0, len(places), _PLACES_AT_ONCE):
-                block = places[start : start + _PLACES_AT_ONCE]
-                block = block[block["start"] == 0]
+            for part in in_blocks(len(places)):
+                block = places[part][places["start"][part] == 0]
                 np.add.at(counts, firsts[block["shard"]] + block["entry"], np.uint32(1))
         return Ragged(counts.view(np.ndarray), firsts)
 
@@ -168,6 +166,6 @@ def _difference(columns: RowColumns, folder: Path, part: Part) -> str | None:
     return None
 
 
-def _doubts(rows: RowResult) -> list[str]:
+def _row_warnings(rows: RowResult) -> list[str]:
     firsts = rows.first_places
-    return [f"{examples_that(count, what)}. The first is {firsts[what]}." for what, count in rows.doubts.items()]
+    return [f"{examples_that(count, what)}. The first is {firsts[what]}." for what, count in rows.warnings.items()]

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from sft_assets.core.errors import ROW_ERRORS, UserError
 from sft_assets.core.json_types import MIXED, JsonType, merged, type_of
 from sft_assets.kinds import kind_of
-from sft_assets.kinds.json_rows import Untokenizer, Wording, untokenizer_for
+from sft_assets.kinds.json_rows import JsonStyle, Untokenizer, untokenizer_for
 from sft_assets.mixing.row_columns import RowLines
 from sft_assets.rows.dialects.fields import Row, as_json_text
 from sft_assets.shards.shard import TokenShard
@@ -38,7 +38,7 @@ class RowTask:
     shard: Path
     number: int  # of the shard, in the plan
     uses: np.ndarray  # [entries]: how often the plan has each
-    wording: Wording
+    style: JsonStyle
     lines: RowLines
     for_parquet: bool
 
@@ -48,8 +48,8 @@ class RowResult:
     size: int
     columns: dict[str, JsonType] = field(default_factory=dict)  # besides the origin and the kept ones
     digest: int = 0  # the sum of the lines' hashes, each as often as it is used
-    doubts: Counter[str] = field(default_factory=Counter)
-    first_places: dict[str, str] = field(default_factory=dict)  # of each doubt
+    warnings: Counter[str] = field(default_factory=Counter)
+    first_places: dict[str, str] = field(default_factory=dict)  # of each warning
 
 
 def save_rows(task: RowTask) -> RowResult:
@@ -64,7 +64,7 @@ def save_rows(task: RowTask) -> RowResult:
 class _UnitLines:
     def __init__(self, task: RowTask) -> None:
         self._task = task
-        self._untokenizer = untokenizer_for(task.texts.spec, task.texts.shape, task.wording)
+        self._untokenizer = untokenizer_for(task.texts.spec, task.texts.shape, task.style)
         self._kept_names = list(task.texts.spec.keep_columns)
         self.result = RowResult(task.texts.unit.size)
 
@@ -73,37 +73,39 @@ class _UnitLines:
         for entry, number, said, example in _used_examples(task, self._untokenizer):
             row, origin = self._untokenizer.to_row(example), task.row_base + number
             try:
-                doubts = self._for_parquet(row) if task.for_parquet else self._for_messages(row, said, example, origin)
+                warnings = (
+                    self._for_parquet(row) if task.for_parquet else self._for_messages(row, said, example, origin)
+                )
                 line = _to_json(row) + b"\n"
             except ROW_ERRORS as error:  # in a field that the template doesn't write, or tokenizing would have met it
                 raise UserError(
                     f"{task.texts.file}, row {origin}, can't be written as JSON ({error}). Mend it, or leave it out."
                 ) from None
-            for doubt in doubts:
-                self.result.doubts[doubt] += uses[entry]
-                self.result.first_places.setdefault(doubt, f"{task.source}, {task.texts.file.name}, row {origin}")
+            for warning in warnings:
+                self.result.warnings[warning] += uses[entry]
+                self.result.first_places.setdefault(warning, f"{task.source}, {task.texts.file.name}, row {origin}")
             self.result.digest += uses[entry] * xxh3_64_intdigest(line)
             yield entry, line
 
     def _for_messages(self, row: Row, said: Said, example: Any, origin: int) -> list[str]:
-        """Adds a row's origin and kept columns to it, and returns the doubts about it."""
+        """Adds a row's origin and kept columns to it, and returns its warnings."""
         is_plain = not self._kept_names
         for name, value in row.items():
             kind = _loose_type(value)
             self._note_type(name, kind)
             is_plain = is_plain and (kind is _PLAIN_TURNS or name in ("text", "label"))
-        doubts = []
+        warnings = []
         if not is_plain and any("train_detail" in turn for turn in row.get("messages", ())):
-            doubts.append(_PARTLY_TRAINED)
+            warnings.append(_PARTLY_TRAINED)
         row |= {"source": self._task.source, "file": self._task.texts.file.name, "row": origin}
         for name, value in zip(self._kept_names, said.kept, strict=True):
             row.setdefault(name, value and msgspec.json.decode(value))  # the stage refuses a name that is taken
         if not (is_plain or self._untokenizer.reads_back(row, example)):
-            doubts.append(_NOT_READ_BACK)
-        return doubts
+            warnings.append(_NOT_READ_BACK)
+        return warnings
 
     def _for_parquet(self, row: Row) -> list[str]:
-        """Makes JSON text of what has no fixed keys, which a struct would fill with nulls. Returns the doubts."""
+        """Makes JSON text of what has no fixed keys, which a struct would fill with nulls. Returns its warnings."""
         context = row.keys() - {"prompt"}
         for name in context:
             row[name] = as_json_text(row[name])
@@ -145,7 +147,8 @@ def _used_examples(task: RowTask, untokenizer: Untokenizer) -> Iterator[tuple[in
             continue
         if number != last_read:
             item = next((item for position, item in items if position == number), Blank)
-            last_read, results = number, [] if item is Blank else read(item)
+            results = [] if item is Blank else read(item)
+            last_read = number
         said = next((own for own in results if type(own) is Said and own.part == part), None)
         if said is None or said.row_id != row_ids[entries[0]]:
             raise _reads_differently(task, number)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from sft_assets.curation.decontamination.ngram_index import N, covered_words
+from sft_assets.curation.decontamination.ngram_index import NGRAM, covered_words
 from sft_assets.curation.words import rolling_hashes, word_spans, words_of
 from sft_assets.published.manifest import Manifest, MatchSample, rejected_by_reason
 
@@ -54,7 +54,7 @@ def comparisons_of(manifest: Manifest) -> Iterator[Comparison]:
 def mark_shared(text: str, other: str) -> tuple[Marked, Marked]:
     """Returns both texts with the n-grams that they share marked, since those are what a score counts."""
     words, others = words_of([text, other])
-    n = max(min(N, len(words), len(others)), 1)
+    n = max(min(NGRAM, len(words), len(others)), 1)
     ngrams, other_ngrams = rolling_hashes(words, n), rolling_hashes(others, n)
     return _marked(text, np.isin(ngrams, other_ngrams), n), _marked(other, np.isin(other_ngrams, ngrams), n)
 

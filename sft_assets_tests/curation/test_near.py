@@ -10,7 +10,7 @@ from sft_assets.curation.near_dedup import find, links
 from sft_assets.curation.near_dedup.find import find_near_duplicates
 from sft_assets.curation.near_dedup.lsh import Buckets, band_width
 from sft_assets.curation.near_dedup.signatures import BATCH_ROWS, Signatures, similarities
-from sft_assets.curation.scans import ScannedUnit, SignedUnit, save_scan
+from sft_assets.curation.scans import ScannedUnit, UnitSignatures, save_scan
 from sft_assets.curation.unit_list import UnitList
 from sft_assets.curation.words import words_of
 from sft_assets.stages.curating.curate_keys import SCAN_VERSION
@@ -49,7 +49,7 @@ def dropped(tmp_path):
         units = []
         for start in range(0, len(texts), unit_rows):
             own, path = texts[start : start + unit_rows], tmp_path / f"{start}.arrow"
-            save_scan(path, SignedUnit(np.arange(len(own)), Signatures.of(words_of(own))).to_arrow(), len(own))
+            save_scan(path, UnitSignatures(np.arange(len(own)), Signatures.of(words_of(own))).to_arrow(), len(own))
             units.append(ScannedUnit("s:f", start, len(own), str(path)))
         listed = UnitList.save(units, tmp_path)
         find_near_duplicates(listed, threshold, InProcess(), lambda rows: None)
@@ -129,7 +129,9 @@ def test_rows_of_one_boilerplate_cost_a_few_comparisons_each(dropped, own_words,
     rng = random.Random(0)
     boilerplate = prose(rng, 60)
     counts = []
-    monkeypatch.setattr(find, "link", lambda pairs, *more: counts.append(len(pairs)) or links.link(pairs, *more))
+    monkeypatch.setattr(
+        find, "find_links", lambda pairs, *more: counts.append(len(pairs)) or links.find_links(pairs, *more)
+    )
     found = dropped([f"{boilerplate} {prose(rng, own_words)}" for _ in range(2000)], unit_rows=500)
     assert 2000 - len(found) == kept
     assert sum(counts) < 2000 * 30

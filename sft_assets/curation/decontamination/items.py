@@ -1,4 +1,4 @@
-"""A benchmark's files to its items: the texts that a dataset must not hold."""
+"""Read a benchmark's items: the texts that a dataset must not hold."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +33,7 @@ class Items(msgspec.Struct, frozen=True):
     findings: list[Finding]
 
 
-def read_items(benchmark: str, files: list[DataFile], spec: SourceSpec) -> Items:
+def read_benchmark(benchmark: str, files: list[DataFile], spec: SourceSpec) -> Items:
     """Returns a benchmark's items. A row that can't be read is an error, since its copies would be trained on."""
     findings: list[Finding] = []
     read = [Item(benchmark, file.name, row, text) for file in files for row, text in _texts(file, spec, findings)]

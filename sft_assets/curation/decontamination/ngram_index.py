@@ -9,12 +9,12 @@ import numpy as np
 from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
 from sft_assets.curation.words import rolling_hashes, span_hashes, words_of
 
-N = 5  # words in an n-gram
+NGRAM = 5  # words in an n-gram
 # Fewer words than this come together by chance, so such an item is matched only by a whole text.
 MIN_WORDS = 8
 # An n-gram in more items than this, or in most of a small benchmark's, is an instruction or a stock phrase.
-_MAX_SHARERS = 10
-_MIN_SHARERS = 3
+_MAX_ITEMS_SHARING = 10
+_MIN_ITEMS_SHARING = 3
 _SLOTS_PER_KEY = 32
 _MAX_SLOT_BITS = 26
 
@@ -30,8 +30,8 @@ class Item(msgspec.Struct, frozen=True):
         return f"{self.benchmark}:{self.file}:{self.row}"
 
 
-class Table:
-    """Hashes, each with any number of values. It is quickest for hashes that it doesn't hold."""
+class HashTable:
+    """A map from each hash to any number of values. It is quickest for hashes that it doesn't hold."""
 
     def __init__(self, keys: np.ndarray, values: np.ndarray) -> None:
         order = np.argsort(keys, kind="stable")
@@ -60,41 +60,44 @@ class Table:
 
 @dataclass(frozen=True)
 class ItemIndex:
-    """A place is a position in `words.values`. An item's own words are those that no common n-gram covers."""
+    """The items' words and n-grams.
+
+    A place is a position in `words.values`. An item's own words are those that no common n-gram covers.
+    """
 
     items: list[Item]  # of a benchmark's items with the same words, the first
     words: Ragged
     item_at: np.ndarray  # [places]
     is_own: np.ndarray  # [places]
     own_counts: np.ndarray  # [items]
-    ngrams: Table  # to the places where they start
+    ngrams: HashTable  # to the places where they start
     is_indexed: np.ndarray  # [places]: the n-gram that starts here is in `ngrams`
     # The items with too few words of their own, which match only word for word.
-    wholes: Table  # the hash of all its words, to the item
-    openings: Table  # the first n-gram, to the lengths of such items that have `MIN_WORDS`
+    wholes: HashTable  # the hash of all its words, to the item
+    openings: HashTable  # the first n-gram, to the lengths of such items that have `MIN_WORDS`
 
 
 def index_items(benchmarks: Sequence[Sequence[Item]]) -> ItemIndex:
     distinct = [_distinct(items) for items in benchmarks]
     items = [item for own, _ in distinct for item in own]
     words = Ragged.concatenate([own for _, own in distinct], np.uint64)
-    judged = [_judge_ngrams(own) for _, own in distinct]
-    is_telling = np.concatenate([telling for telling, _ in judged])
+    judged = [_classify_ngrams(own) for _, own in distinct]
+    is_distinctive = np.concatenate([distinctive for distinctive, _ in judged])
     is_common = np.concatenate([common for _, common in judged])
 
     item_at = owners_of(words.lengths)
-    is_own = covered_words(is_telling) & ~covered_words(is_common)
+    is_own = covered_words(is_distinctive) & ~covered_words(is_common)
     own_counts = Ragged(is_own, words.offsets).sums()
-    is_indexed = is_telling & (own_counts >= MIN_WORDS)[item_at]
-    hashes = rolling_hashes(words.values, N)
-    ngrams = Table(hashes[is_indexed[: len(hashes)]], np.flatnonzero(is_indexed))
+    is_indexed = is_distinctive & (own_counts >= MIN_WORDS)[item_at]
+    hashes = rolling_hashes(words.values, NGRAM)
+    ngrams = HashTable(hashes[is_indexed[: len(hashes)]], np.flatnonzero(is_indexed))
 
     verbatim = np.flatnonzero(own_counts < MIN_WORDS)
     starts, lengths = words.offsets[verbatim], words.lengths[verbatim]
-    wholes = Table(span_hashes(words.values, starts, lengths), verbatim)
+    wholes = HashTable(span_hashes(words.values, starts, lengths), verbatim)
     is_long = lengths >= MIN_WORDS
     pairs = np.unique(np.stack([hashes[starts[is_long]], lengths[is_long].astype(np.uint64)]), axis=1)
-    openings = Table(pairs[0], pairs[1].astype(np.int64))
+    openings = HashTable(pairs[0], pairs[1].astype(np.int64))
     return ItemIndex(items, words, item_at, is_own, own_counts, ngrams, is_indexed, wholes, openings)
 
 
@@ -106,26 +109,27 @@ def _distinct(items: Sequence[Item]) -> tuple[list[Item], Ragged]:
     return [items[first] for first in firsts.tolist()], words.take(firsts)
 
 
-def _judge_ngrams(words: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """Returns, for each place of one benchmark, whether a telling n-gram starts there, and whether a common one does.
+def _classify_ngrams(words: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """Returns, for each place of a benchmark, whether a distinctive n-gram starts there, and whether a common one.
 
-    An n-gram that its item repeats tells only the first time, or one phrase in a row would match many of its words.
+    An n-gram that its item repeats counts only the first time, or one phrase in a row would match many of its words.
     """
-    counts = np.maximum(words.lengths - N + 1, 0)
+    counts = np.maximum(words.lengths - NGRAM + 1, 0)
     places = np.repeat(words.offsets[:-1], counts) + positions_in(counts)
     # These are all [n-grams].
-    _, ngram = np.unique(rolling_hashes(words.values, N)[places], return_inverse=True)
+    _, ngram = np.unique(rolling_hashes(words.values, NGRAM)[places], return_inverse=True)
     _, firsts = np.unique(ngram * len(words) + owners_of(counts), return_index=True)
-    sharers = np.bincount(ngram[firsts])[ngram]
-    common = (sharers > _MAX_SHARERS) | ((sharers >= _MIN_SHARERS) & (2 * sharers > len(words)))
+    items_sharing = np.bincount(ngram[firsts])[ngram]
+    in_most_items = (items_sharing >= _MIN_ITEMS_SHARING) & (2 * items_sharing > len(words))
+    common = (items_sharing > _MAX_ITEMS_SHARING) | in_most_items
 
-    is_telling, is_common = np.zeros((2, len(words.values)), bool)
+    is_distinctive, is_common = np.zeros((2, len(words.values)), bool)
     is_common[places[common]] = True
-    is_telling[places[firsts]] = True
-    return is_telling & ~is_common, is_common
+    is_distinctive[places[firsts]] = True
+    return is_distinctive & ~is_common, is_common
 
 
-def covered_words(is_start: np.ndarray, n: int = N) -> np.ndarray:
+def covered_words(is_start: np.ndarray, n: int = NGRAM) -> np.ndarray:
     """Returns which words are in an n-gram that starts at one of these places."""
     covered = is_start.copy()
     for ahead in range(1, n):

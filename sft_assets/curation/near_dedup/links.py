@@ -1,10 +1,10 @@
-"""Links from rows to earlier rows that are like them, and from the links, which rows stay."""
+"""Score pairs of rows, and choose which rows to drop. A link is a pair whose similarity reaches the threshold."""
 
 import numpy as np
 
-from sft_assets.core.ragged import positions_in, run_starts
+from sft_assets.core.ragged import in_blocks, positions_in, run_starts
+from sft_assets.curation.near_dedup.signature_table import SignatureTable
 from sft_assets.curation.near_dedup.signatures import MINHASHES
-from sft_assets.curation.near_dedup.signed_rows import SignedRows
 
 PAIR = np.dtype([("row", "<i8"), ("earlier", "<i8")])
 LINK = np.dtype([("row", "<i8"), ("earlier", "<i8"), ("score", "<f8")])
@@ -15,7 +15,7 @@ _SCORED = 4
 # A pair at the threshold falls short of it by this share of its MinHashes less than once in a thousand times.
 _SLACK = 0.2
 _PAIRS_AT_ONCE = 1 << 16
-# In a chain of edits each round settles a row or two, so a round must be small.
+# In a chain of edits each round decides a row or two, so a round must be small.
 _LINKS_A_ROUND = 1 << 10
 
 
@@ -36,13 +36,13 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     return pairs_of(rows + first, earlier)
 
 
-def link(pairs: np.ndarray, rows: SignedRows, threshold: float) -> np.ndarray:
+def find_links(pairs: np.ndarray, rows: SignatureTable, threshold: float) -> np.ndarray:
     """Returns the links among one unit's distinct pairs, in order of row."""
-    links = _scored(_most_promising(pairs, rows, threshold), rows, threshold)
+    links = _scored(_likeliest(pairs, rows, threshold), rows, threshold)
     return links[np.argsort(links["row"], kind="stable")]
 
 
-def settle(links: np.ndarray, matches: np.ndarray, rows: SignedRows, threshold: float) -> np.ndarray:
+def choose_drops(links: np.ndarray, matches: np.ndarray, rows: SignatureTable, threshold: float) -> np.ndarray:
     """Returns the link of each of a unit's rows that is dropped, in order of row, and enters it in `matches`.
 
     A row is dropped for an earlier row that is kept, and for no other, so a chain of edits joins no unlike rows.
@@ -50,37 +50,38 @@ def settle(links: np.ndarray, matches: np.ndarray, rows: SignedRows, threshold: 
     cuts = np.unique(np.searchsorted(links["row"], links["row"][::_LINKS_A_ROUND]))
     chosen = [np.empty(0, LINK)]
     for block in np.split(links, cuts):
-        while len(block := _past_dropped_rows(block, matches, rows, threshold)):
+        block = _past_dropped_rows(block, matches, rows, threshold)
+        while len(block):
             # A row without a link is kept. The first of the block links only to such rows, so each round drops one.
             best = _best_of_each_row(block[~np.isin(block["earlier"], block["row"])])
             matches[best["row"]] = best["earlier"] + 1
             chosen.append(best)
-            block = block[matches[block["row"]] == KEPT]
+            undecided = block[matches[block["row"]] == KEPT]
+            block = _past_dropped_rows(undecided, matches, rows, threshold)
     drops = np.concatenate(chosen)
     return drops[np.argsort(drops["row"])]
 
 
-def _most_promising(pairs: np.ndarray, rows: SignedRows, threshold: float) -> np.ndarray:
-    """Returns a few pairs for each row. A copy comes first, and then the earlier of two that promise the same."""
-    promise = np.empty(len(pairs), np.int64)
-    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        part = slice(start, start + _PAIRS_AT_ONCE)
+def _likeliest(pairs: np.ndarray, rows: SignatureTable, threshold: float) -> np.ndarray:
+    """Returns each row's few pairs with the most MinHashes in common. A copy comes first, and a tie goes by order."""
+    estimates = np.empty(len(pairs), np.int64)
+    for part in in_blocks(len(pairs), _PAIRS_AT_ONCE):
         later, earlier = pairs["row"][part], pairs["earlier"][part]
-        promise[part] = rows.agreements(later, earlier) + rows.are_copies(later, earlier)
-    is_possible = promise >= (threshold - _SLACK) * MINHASHES
-    pairs, promise = pairs[is_possible], promise[is_possible]
-    pairs = pairs[np.argsort(pairs["row"] * 2 * MINHASHES - promise, kind="stable")]
+        estimates[part] = rows.agreements(later, earlier) + rows.are_copies(later, earlier)
+    is_possible = estimates >= (threshold - _SLACK) * MINHASHES
+    pairs, estimates = pairs[is_possible], estimates[is_possible]
+    pairs = pairs[np.argsort(pairs["row"] * 2 * MINHASHES - estimates, kind="stable")]
     return pairs[_ranks_within_rows(pairs) < _SCORED]
 
 
-def _scored(pairs: np.ndarray, rows: SignedRows, threshold: float) -> np.ndarray:
+def _scored(pairs: np.ndarray, rows: SignatureTable, threshold: float) -> np.ndarray:
     links = np.empty(len(pairs), LINK)
     links["row"], links["earlier"] = pairs["row"], pairs["earlier"]
     links["score"] = rows.similarities(pairs["row"], pairs["earlier"])
     return links[links["score"] >= threshold]
 
 
-def _past_dropped_rows(links: np.ndarray, matches: np.ndarray, rows: SignedRows, threshold: float) -> np.ndarray:
+def _past_dropped_rows(links: np.ndarray, matches: np.ndarray, rows: SignatureTable, threshold: float) -> np.ndarray:
     """Replaces each link to a dropped row by one to that row's match, if that is like enough too."""
     their_matches = matches[links["earlier"]]
     is_stale = their_matches != KEPT

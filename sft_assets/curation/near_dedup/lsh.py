@@ -1,4 +1,4 @@
-"""Which rows are worth comparing: those that agree in a whole band of their MinHashes, and so share a bucket.
+"""Locality-sensitive hashing: rows that agree in a whole band of their MinHashes share a bucket, and are compared.
 
 A row is paired with a few of its bucket's earlier rows, not with all, so a bucket costs no more than its size.
 """
@@ -53,9 +53,9 @@ class Buckets:
         packed = np.sort(keys << bits | np.arange(len(keys), dtype=np.uint64))
         is_first = np.ones(len(keys) + 1, bool)
         is_first[1:-1] = (packed[1:] ^ packed[:-1]) >> bits != 0
-        has_company = ~(is_first[:-1] & is_first[1:])
-        members = (packed[has_company] & ((1 << bits) - 1)).astype(np.int64)
-        sizes = np.diff(np.flatnonzero(is_first[:-1][has_company]), append=len(members))
+        is_shared = ~(is_first[:-1] & is_first[1:])
+        members = (packed[is_shared] & ((1 << bits) - 1)).astype(np.int64)
+        sizes = np.diff(np.flatnonzero(is_first[:-1][is_shared]), append=len(members))
         return cls(members, positions_in(sizes), np.repeat(sizes, sizes))
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:

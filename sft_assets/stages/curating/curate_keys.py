@@ -1,4 +1,4 @@
-"""The fingerprint of a dataset's curating, and from it whether the stored result is current."""
+"""The fingerprint of a dataset's curating, and the finding, saving and cleaning of its stored results."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass

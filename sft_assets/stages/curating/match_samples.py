@@ -5,7 +5,7 @@ import numpy as np
 from sft_assets.curation.curated import PART_BITS
 from sft_assets.curation.excerpts import excerpt_pair
 from sft_assets.curation.row_texts import COMPARED_ROLES
-from sft_assets.curation.unit_drops import Pick, RowRef
+from sft_assets.curation.unit_drops import RowRef, ShownDrop
 from sft_assets.curation.words import words_of
 from sft_assets.published.manifest import MatchSample
 from sft_assets.rows.texts import RoleText
@@ -17,7 +17,7 @@ from sft_assets.workers.executor import Executor
 
 
 def match_samples(
-    picks: list[Pick], units: list[DatasetUnit], settings: ScanSettings, executor: Executor
+    picks: list[ShownDrop], units: list[DatasetUnit], settings: ScanSettings, executor: Executor
 ) -> list[MatchSample]:
     texts = _texts_of({row for pick in picks for row in (pick.row, pick.kept) if row}, units, executor)
     samples = []
@@ -34,7 +34,8 @@ def match_samples(
 
 def _texts_of(rows: set[RowRef], units: list[DatasetUnit], executor: Executor) -> dict[RowRef, list[RoleText]]:
     keys = {unit: {row.key for row in rows if row.unit == unit} for unit in sorted({row.unit for row in rows})}
-    fetched = executor.map(fetch_texts, ((texts, keys[unit]) for unit, texts in read_again(units, keys)))
+    tasks = ((texts, keys[unit]) for unit, texts in read_again(units, keys))
+    fetched = executor.map(fetch_texts, tasks)
     return {RowRef(unit, key): texts for unit, own in zip(keys, fetched, strict=True) for key, texts in own.items()}
 
 

@@ -11,7 +11,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import PART_BITS, row_keys
 from sft_assets.curation.near_dedup.signatures import Signatures
 from sft_assets.curation.row_texts import keyed_texts, text_batches
-from sft_assets.curation.scans import CONTAMINATED, ScanRecord, SignedUnit, save_scan
+from sft_assets.curation.scans import CONTAMINATED_ROWS, ScanRecord, UnitSignatures, save_scan
 from sft_assets.curation.words import words_of
 from sft_assets.kinds import kind_of
 from sft_assets.rows.texts import RoleText
@@ -100,11 +100,11 @@ def _scan(task: ScanTask) -> dict[Path, ScanRecord]:
 
     records = {}
     if task.signatures:
-        signed = SignedUnit(np.concatenate(keys), Signatures.concatenate(signatures))
+        signed = UnitSignatures(np.concatenate(keys), Signatures.concatenate(signatures))
         records[task.signatures] = save_scan(task.signatures, signed.to_arrow(), len(signed.keys))
     if task.contaminated:
         found = [{"key": own.row, "detail": own.detail, "match": own.match, "score": own.score} for own in contaminated]
-        scan = pa.RecordBatch.from_pylist(found, CONTAMINATED)
+        scan = pa.RecordBatch.from_pylist(found, CONTAMINATED_ROWS)
         records[task.contaminated] = save_scan(task.contaminated, scan, len(searched))
     return records
 

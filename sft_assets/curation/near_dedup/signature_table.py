@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from sft_assets.core.ragged import Ragged, groups_of
+from sft_assets.core.ragged import Ragged, groups_of, in_blocks, owners_at
 from sft_assets.curation.near_dedup.signatures import BATCH_ROWS, MINHASHES, similarities
-from sft_assets.curation.scans import ScannedUnit, SignedUnit
+from sft_assets.curation.scans import ScannedUnit, UnitSignatures
 
 _MAX_OPEN_UNITS = 64
 _PAIRS_AT_ONCE = BATCH_ROWS // 4
@@ -18,20 +18,20 @@ _PAIRS_AT_ONCE = BATCH_ROWS // 4
 class _Group:
     """Those of some rows that are in one unit."""
 
-    unit: SignedUnit
+    unit: UnitSignatures
     positions: np.ndarray  # among the rows asked for
     rows: np.ndarray  # within the unit
 
 
-class SignedRows:
+class SignatureTable:
     """Numbers the rows from 0 through all the units, and fetches what is known of any of them."""
 
     def __init__(self, units: list[ScannedUnit], starts: np.ndarray) -> None:
         self.starts = starts  # [units + 1]
-        self.unit = lru_cache(_MAX_OPEN_UNITS)(lambda number: SignedUnit.open(str(units[number].signatures)))
+        self.unit = lru_cache(_MAX_OPEN_UNITS)(lambda number: UnitSignatures.open(str(units[number].signatures)))
 
     def units_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.starts, rows, side="right") - 1
+        return owners_at(self.starts, rows)
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         return self._take(rows, lambda unit: unit.keys, np.empty(len(rows), np.int64))
@@ -48,8 +48,8 @@ class SignedRows:
         scores = np.ones(len(first))
         differing = np.flatnonzero(~self.are_copies(first, second))
         differing = differing[np.argsort(second[differing], kind="stable")]  # so that each unit is opened once
-        for start in range(0, len(differing), _PAIRS_AT_ONCE):
-            pairs = differing[start : start + _PAIRS_AT_ONCE]
+        for part in in_blocks(len(differing), _PAIRS_AT_ONCE):
+            pairs = differing[part]
             scores[pairs] = similarities(self._samples(first[pairs]), self._samples(second[pairs]))
         return scores
 
@@ -67,7 +67,7 @@ class SignedRows:
         positions = np.concatenate([group.positions for group in groups])
         return Ragged.concatenate(samples, np.uint64).take(np.argsort(positions))
 
-    def _take(self, rows: np.ndarray, array: Callable[[SignedUnit], np.ndarray], into: np.ndarray) -> np.ndarray:
+    def _take(self, rows: np.ndarray, array: Callable[[UnitSignatures], np.ndarray], into: np.ndarray) -> np.ndarray:
         for group in self._groups(rows):
             into[group.positions] = array(group.unit).take(group.rows, axis=0)
         return into
