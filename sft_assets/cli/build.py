@@ -2,26 +2,33 @@
 
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sft_assets.cli.document import Document, Failed
 from sft_assets.cli.dry_run import show_pending
 from sft_assets.core.errors import UserError
+from sft_assets.pipeline.begin import begin, give_head_start
 from sft_assets.pipeline.clean import clean
 from sft_assets.pipeline.location import store_for
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.recipe.load import load_recipe
+from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection, select_all
 from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.builds import build_folder, manifest_in
 from sft_assets.stages.changes import changes_of
 from sft_assets.stages.freeze import stored_tokenizer
+from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.loading import ask_ahead
 from sft_assets.views import console
 from sft_assets.views.build_summary import rows_of_sources, show_dataset
 from sft_assets.views.console import say
 from sft_assets.workers.workers import Workers
+
+if TYPE_CHECKING:
+    from sft_assets.defs.launch import Outcome
 
 KEPT_RUNS = 10
 
@@ -44,12 +51,10 @@ def run_build(
     for part in selection.by_tokenizer():
         if not stored_tokenizer(part.tokenizer, store.for_tokenizer(part.tokenizer_name)):
             ask_ahead(part.tokenizer)  # while Dagster starts
-    from sft_assets.defs.launch import materialize
-
     before = {name: manifest_in(store.root.published(name)) for name in selection.targets}
     try:
         with Workers.of(recipe.executor, recipe.workers, console.progress) as workers:
-            outcome = materialize(recipe, everything, selection, workers, repair)
+            outcome = until_trusted(store, lambda: _materialize(recipe, everything, selection, workers, repair))
     except KeyboardInterrupt:
         say("Stopped. Nothing published was harmed, and the next build resumes.", console=console.err)
         raise
@@ -81,6 +86,18 @@ def run_clean(path: Path, dry_run: bool) -> Document:
             runs = remove_old_runs(home, KEPT_RUNS, dry_run)
         say(f"{verb} {runs:,} of the history's runs.")
     return {"files": files, "bytes": size, "runs": runs}
+
+
+def _materialize(
+    recipe: Recipe, everything: Selection, selection: Selection, workers: Workers, repair: bool
+) -> "Outcome":
+    store = store_for(recipe)
+    with store.writing():
+        begun = begin(selection, store, workers, repair)
+        give_head_start(begun)
+        from sft_assets.defs.launch import materialize  # only now, so that the workers are busy while it is imported
+
+        return materialize(recipe, everything, begun)
 
 
 def _describe_dataset(manifest: Manifest, store: Store) -> Document:

@@ -16,17 +16,12 @@ from sft_assets.defs.names import Names
 from sft_assets.defs.runs import JOB, assets_of, cli_tags, range_tags, source_assets_of
 from sft_assets.defs.shown import Shown
 from sft_assets.defs.turns import close_killed_runs
-from sft_assets.pipeline.detected_kinds import without_misfits
-from sft_assets.pipeline.location import store_for
+from sft_assets.pipeline.begin import Begun
 from sft_assets.pipeline.pending import Pending, pending
-from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.run import begin
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection
-from sft_assets.store.distrust import until_trusted
 from sft_assets.store.store import Store
-from sft_assets.workers.workers import Workers
 
 _NAMES = Names()  # the command line has no key prefix
 _LONGEST_GAP = 50  # recording so many unchanged sources again takes as long as another run does
@@ -39,40 +34,28 @@ class Outcome:
     problems: list[str]
 
 
-def materialize(
-    recipe: Recipe, everything: Selection, selection: Selection, workers: Workers, repair: bool = False
-) -> Outcome:
-    """Runs what is pending of `selection`, which is a part of `everything` that the recipe has."""
-    return until_trusted(store_for(recipe), lambda: _materialize(recipe, everything, selection, workers, repair))
-
-
-def _materialize(
-    recipe: Recipe, everything: Selection, selection: Selection, workers: Workers, repair: bool
-) -> Outcome:
-    store = store_for(recipe)
-    pins = Pins(store)
-    resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": workers}
+def materialize(recipe: Recipe, everything: Selection, begun: Begun) -> Outcome:
+    """Runs the work of a build, which is for a part of `everything` that the recipe has."""
+    store, pins, selection = begun.store, begun.pins, begun.selection
+    resources: dict[str, object] = {"sft_store": store, "sft_pins": pins, "sft_workers": begun.workers}
     definitions = definitions_with(resources, recipe, everything, _NAMES)
-    with store.writing():
-        selection, misfits = without_misfits(selection, pins.of(selection.partitions.values()))
-        parts = begin(selection, store, pins, workers, repair)
-        home = dagster_home(store)
+    home = dagster_home(store)
+    with explaining_history(home):
+        instance = open_history(home)
+    with instance:
         with explaining_history(home):
-            instance = open_history(home)
-        with instance:
-            with explaining_history(home):
-                close_killed_runs(instance, store)
-            launcher = _Launcher(definitions, instance, store, everything)
-            for part, own in parts:
-                work = launcher.with_lagging(own, part)
-                ranges = _ranges(everything, selection, part, list(work.sources))
-                launcher.run_ranges(part.tokenizer_name, ranges, list(work.datasets))
-                # One source's failure stops its whole step. The datasets that don't use it can still be built.
-                if part.tokenizer_name in launcher.failed_tokenizers:
-                    work = launcher.with_lagging(pending(part, take_snapshot(part, store, pins)), part)
-                    launcher.run_ranges(part.tokenizer_name, [], work.ready)
-    unbuilt = {name for _, work in parts for name in work.datasets} - launcher.published
-    problems = list(dict.fromkeys([*misfits, *launcher.problems]))
+            close_killed_runs(instance, store)
+        launcher = _Launcher(definitions, instance, store, everything)
+        for part, own in begun.parts:
+            work = launcher.with_lagging(own, part)
+            ranges = _ranges(everything, selection, part, list(work.sources))
+            launcher.run_ranges(part.tokenizer_name, ranges, list(work.datasets))
+            # One source's failure stops its whole step. The datasets that don't use it can still be built.
+            if part.tokenizer_name in launcher.failed_tokenizers:
+                work = launcher.with_lagging(pending(part, take_snapshot(part, store, pins)), part)
+                launcher.run_ranges(part.tokenizer_name, [], work.ready)
+    unbuilt = {name for _, work in begun.parts for name in work.datasets} - launcher.published
+    problems = list(dict.fromkeys([*begun.problems, *launcher.problems]))
     return Outcome([name for name in selection.targets if name not in unbuilt], problems)
 
 

@@ -1,6 +1,7 @@
 """Stage: tokenize the units that have no shard yet, and index each source's shards."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,19 +15,21 @@ from sft_assets.sources import units
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.source_job import SharedState, SourceJob
 from sft_assets.stages.token_keys import distrusts_behind, stored_tokens, why_stale
-from sft_assets.stages.unit_task import UnitTask, tokenize_unit
+from sft_assets.stages.unit_task import UnitResult, UnitTask, tokenize_unit
 from sft_assets.store.atomic import save_record
 from sft_assets.store.distrust import Distrust, distrusts, save_distrust
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, require_sound
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.workers.executor import map_in_bundles
+from sft_assets.workers.local import ProcessPool
 from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
 _MOST_LOGGED = 10
+_CUTTING_AHEAD_SECONDS = 0.2  # cutting a packed file means unpacking it, which `tokenize` will do again
 _CAUGHT = (
     "%s. It is no longer used for this tokenizer, and all that it tokenized is done again. "
     "A dataset that this build leaves out may hold wrong tokens until it is built."
@@ -48,11 +51,10 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
 
     If an engine is caught, they are all started again without it. The store's other sources are then out of date.
     """
-    decoder = cache(lambda: Reference.for_decoding(FrozenTokenizer.load(store.root.tokenizer).definition))
     with store.writing():
         _restore_distrusts(pinned, store)
         while True:
-            shared = SharedState(distrusts(store), decoder)
+            shared = _shared_state(store)
             indexes, reasons = _current_and_stale(pinned, tokenizer, store)
             jobs = {key: SourceJob(pinned.sources[key], tokenizer, store, shared) for key in reasons}
             if not jobs or _run(list(jobs.values()), shared, tokenizer, store, workers):
@@ -67,11 +69,25 @@ def tokenize(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, workers: Wo
     return Tokenized(tokenizer, in_order, failures, reasons)
 
 
+def tokenize_ahead(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, pool: ProcessPool) -> None:
+    """Sets the workers going on the first units, and returns. `tokenize` then finds their shards, as after a kill."""
+    shared = _shared_state(store)
+    jobs = (SourceJob(source, tokenizer, store, shared) for source in pinned.sources.values())
+    tasks = (task for job in jobs for task in job.tasks(lambda size: None))
+    deadline = time.monotonic() + _CUTTING_AHEAD_SECONDS
+    pool.run_ahead(tokenize_unit, takewhile(lambda _: time.monotonic() < deadline, tasks))
+
+
 def save_indexes(tokens: Tokenized, store: Store) -> None:
     with store.writing():
         for key, index in tokens.indexes.items():
             if index != stored_index(key, store):
                 save_record(store.root.tokens(key), index)
+
+
+def _shared_state(store: Store) -> SharedState:
+    decoder = cache(lambda: Reference.for_decoding(FrozenTokenizer.load(store.root.tokenizer).definition))
+    return SharedState(distrusts(store), decoder)
 
 
 def _restore_distrusts(pinned: Pinned, store: Store) -> None:
@@ -121,15 +137,20 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
         every_task = (task for job in jobs for task in job.tasks(advance))
         return takewhile(lambda _: not caught, every_task)
 
+    def note_mismatch(result: UnitResult) -> None:
+        if result.mismatch and result.mismatch.engine not in caught:
+            caught.add(result.mismatch.engine)
+            log.warning(_CAUGHT, result.mismatch)
+            save_distrust(Distrust(result.vocabulary, result.mismatch.engine), store)
+
     size = sum(job.pending_bytes() for job in jobs)
     with workers.progress("Tokenizing", size, "bytes") as advance:
+        for result in workers.pool.catch_up() if workers.pool else []:
+            note_mismatch(result)  # any other failure comes again, but an engine may not be caught twice
         executor = workers.executor_for(size, "bytes")
         for result in map_in_bundles(executor, tokenize_unit, tasks(advance), _share_of_bundle):
             advance(result.size)
-            if result.mismatch and result.mismatch.engine not in caught:
-                caught.add(result.mismatch.engine)
-                log.warning(_CAUGHT, result.mismatch)
-                save_distrust(Distrust(tokenizer.vocabulary_fingerprint, result.mismatch.engine), store)
+            note_mismatch(result)
             if result.record:
                 shared.add_record(result.file_key, result.number, result.record)
             if result.rule_failure and result.file_key not in shared.errors:

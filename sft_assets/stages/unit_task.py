@@ -54,6 +54,7 @@ class UnitResult:
     error: str | None = None
     rule_failure: RuleFailed | None = None  # the error, if it is a rule's, with its row's number in the unit
     mismatch: EngineMismatch | None = None  # then no shard was saved
+    vocabulary: str = ""  # the fingerprint of the one for which the engine was wrong
 
 
 def shard_name(file_key: str, number: int) -> str:
@@ -89,7 +90,7 @@ def tokenize_unit(task: UnitTask) -> UnitResult:
         pass  # the text encoder has kept it
     if text_encoder and text_encoder.mismatch:
         _text_encoder.cache_clear()
-        return replace(result, mismatch=text_encoder.mismatch)
+        return replace(result, mismatch=text_encoder.mismatch, vocabulary=text_encoder.info.vocabulary_fingerprint)
     if result.error:
         return result
 

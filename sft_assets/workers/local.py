@@ -10,7 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
+from itertools import islice
+from typing import Any
 
 # Unlike multiprocessing, loky neither forks Dagster's threads nor imports the caller's script again.
 import loky
@@ -24,6 +27,7 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP
 _KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # loky takes growth for a leak and restarts the worker, but counts mapped files as growth.
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_TASKS_AHEAD = 12
 
 
 def available_cpus() -> int:
@@ -35,16 +39,45 @@ class ProcessPool:
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._pool: loky.ProcessPoolExecutor | None = None
+        self._ahead: list[Future[Any]] = []
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
-        try:
+        with self._closing_on_error():
             for task in tasks:
                 running.append(self._started().submit(function, task))
                 while running and (running[0].done() or len(running) > 2 * self._workers):
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+
+    def start(self, module: str) -> None:
+        """Starts the workers, and has them import the module of their tasks. It doesn't wait for them."""
+        for _ in range(self._workers):
+            self._started().submit(_import, module)
+
+    def run_ahead(self, function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
+        """Queues the first few tasks for each worker, and returns without waiting for them."""
+        with self._closing_on_error():
+            for task in islice(tasks, _TASKS_AHEAD * self._workers):
+                self._ahead.append(self._started().submit(function, task))
+
+    def catch_up(self) -> list[Any]:
+        """Drops the tasks from `run_ahead` that have not begun, and returns the results of the others."""
+        begun = [future for future in reversed(self._ahead) if not future.cancel()]
+        self._ahead = []
+        with self._closing_on_error():
+            return [future.result() for future in begun]
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool, self._ahead = None, []
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except BrokenExecutor:
             self.close()
             raise UserError(
@@ -54,16 +87,6 @@ class ProcessPool:
         except BaseException:
             self.close()
             raise
-
-    def start(self, module: str) -> None:
-        """Starts the workers, and has them import the module of their tasks. It doesn't wait for them."""
-        for _ in range(self._workers):
-            self._started().submit(_import, module)
-
-    def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
 
     def _started(self) -> loky.ProcessPoolExecutor:
         if self._pool is None:

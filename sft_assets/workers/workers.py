@@ -31,13 +31,14 @@ class Workers:
     def __exit__(self, *exception: object) -> None:
         self.executor.close()
 
+    @property
+    def pool(self) -> ProcessPool | None:
+        return self.executor if isinstance(self.executor, ProcessPool) else None
+
     def executor_for(self, size: int, unit: str) -> Executor:
-        if isinstance(self.executor, ProcessPool) and size < SMALL_WORK[unit]:
-            return InProcess()
-        return self.executor
+        return InProcess() if self.pool and size < SMALL_WORK[unit] else self.executor
 
     def start_early(self, module: str, size: int, unit: str) -> None:
         """Starts the processes that work of this size will need, while the caller keeps one core busy."""
-        executor = self.executor_for(size, unit)
-        if isinstance(executor, ProcessPool):
-            executor.start(module)
+        if self.pool and size >= SMALL_WORK[unit]:
+            self.pool.start(module)

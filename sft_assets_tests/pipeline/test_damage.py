@@ -19,8 +19,7 @@ import pytest
 from sft_assets.checks.verify import verify
 from sft_assets.core.errors import UserError
 from sft_assets.formats import FORMATS
-from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.run import begin
+from sft_assets.pipeline.begin import begin
 from sft_assets.workers.workers import Workers
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.damage import DAMAGES, copy_with_links, damage
@@ -61,7 +60,7 @@ def cases(root, rng):
 def repair(space):
     store = space.store
     with store.writing():
-        begin(space.selection(), store, Pins(store), Workers.of("local", 1), repair=True)
+        begin(space.selection(), store, Workers.of("local", 1), repair=True)
     space.build()
 
 
