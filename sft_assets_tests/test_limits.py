@@ -18,7 +18,7 @@ from sft_assets_tests.support.workspace import lines
 
 # The start of each row of the table, with the constants that give its figures.
 CONSTANTS = {
-    "A recipe |": "recipe.load: MAX_BYTES MAX_DEPTH MAX_VALUES",
+    "A recipe |": "recipe.yaml_file: MAX_BYTES MAX_DEPTH MAX_VALUES",
     "An archive,": "sources.stream: EXPANSION_GRACE MAX_EXPANSION SHARED_ROW_BYTES",
     "An archive's": "sources.stream: LINES_GRACE MAX_LINES_PER_BYTE",
     "Junk": "sources.units: MAX_JUNK_ROWS UNIT_BYTES",

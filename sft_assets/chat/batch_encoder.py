@@ -19,7 +19,7 @@ from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import MAX_TURNS, SEGMENT
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
-from sft_assets.rows.dialects.accounting import notes_of_unused
+from sft_assets.rows.dialects.accounting import notes_of_unread, notes_of_unused
 from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
@@ -138,6 +138,8 @@ class BatchEncoder(Preparer):
         if conversation.unused:
             rendered = "".join(part for text in texts for part in text.parts)
             notes += notes_of_unused(conversation.unused, rendered, self._info.templates.values())
+        if conversation.template_args:
+            notes += notes_of_unread(conversation.template_args, self._info.templates.values())
         if not conversation.templated and conversation.messages[0].content and self._info.templates:
             notes.append(JOINED_BARE)
         return dict.fromkeys(notes) if notes else ()

@@ -28,10 +28,3 @@ def stat_of_file(path: Path) -> os.stat_result:
         advice = "" if stat.S_ISDIR(status.st_mode) else " Save its content in a file, which can be read twice."
         raise UserError(f"{path} is {_KINDS.get(stat.S_IFMT(status.st_mode), 'something else')}, not a file.{advice}")
     return status
-
-
-def read_template(path: Path) -> str:
-    """Returns a template's text. Raises `UserError` if the path is no file, or one that is too large."""
-    if stat_of_file(path).st_size > MAX_TEMPLATE_BYTES:
-        raise UserError(f"{path} is over {MAX_TEMPLATE_BYTES >> 20} MiB, the limit for a template.")
-    return path.read_text("utf-8-sig")

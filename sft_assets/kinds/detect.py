@@ -12,19 +12,20 @@ from sft_assets.kinds.base import FirstRows
 from sft_assets.kinds.chat import detect_chat
 from sft_assets.kinds.idle_keys import idle_key
 from sft_assets.kinds.look_ahead import LookAhead, doubts_about_transform, require_columns, ruled_rows
+from sft_assets.kinds.misread import doubts_about_file, field_hint, refuse_pandas_layout
 from sft_assets.kinds.preference import detect_chosen_sides, detect_pairs, doubts_about_pairs
 from sft_assets.kinds.pretokenized import detect_pretokenized
 from sft_assets.kinds.prompts import detect_prompts
 from sft_assets.kinds.row_steps import RowSteps
-from sft_assets.kinds.text import detect_composed_text, detect_text
+from sft_assets.kinds.text import CHAT_AS_TEXT, detect_composed_text, detect_text
 from sft_assets.kinds.unpaired import detect_votes
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows import dialects
 from sft_assets.rows.columns import calls_unused
 from sft_assets.rows.dialects.fields import lower_keys
-from sft_assets.sources.files import DataFile, suffix_of
+from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.readers import read_first
+from sft_assets.sources.readers import format_of, read_first
 from sft_assets.sources.units import Blank
 
 _ROWS_TO_LOOK_AT = 100
@@ -50,6 +51,8 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
     changes_rows = ahead.steps.transform or ahead.steps.rules
     shape = _shape_after_rules(ahead, first) if changes_rows else _shape_of(first)
     findings = [finding for finding in shape.findings if not _is_answered(finding.note, ahead)]
+    if shape.kind == "text" and not any(finding.note == CHAT_AS_TEXT for finding in findings):
+        findings += doubts_about_file(first.file, spec, first.rows, is_only_file=len(files) == 1)
     return replace(shape, findings=(*findings, *doubts, *_idle_rules(spec, shape)))
 
 
@@ -91,6 +94,8 @@ def _idle_rules(spec: SourceSpec, shape: Shape) -> list[Finding]:
 
 
 def _shape_of(first: FirstRows) -> Shape:
+    if not first.spec.text_template:
+        refuse_pandas_layout(first.file, first.spec, first.rows)
     _require_named_columns(first)
     kind = first.spec.kind
     for detect in _DETECTORS[kind]:
@@ -127,20 +132,14 @@ def _require_named_columns(first: FirstRows) -> None:
             raise UserError(f"{first.file} has no column `{name}`, which `{key}` names. {suggest(name, first.columns)}")
 
 
-def field_hint(file: DataFile, spec: SourceSpec, only_row: dict[str, Any]) -> str | None:
-    """Returns the advice for a JSON file that is one object, if a list in it may be the rows."""
-    if spec.field or spec.format == "jsonl" or suffix_of(file.name) != ".json":
-        return None
-    key = next((key for key, value in only_row.items() if isinstance(value, list) and value), None)
-    return key and f"{file} is one JSON object. If its rows are under `{key}`, set `field: {key}`."
-
-
 def _why_no_shape(first: FirstRows) -> str:
-    if len(first.rows) == 1 and first.objects and (hint := field_hint(first.file, first.spec, first.rows[0])):
+    if hint := field_hint(first.file, first.spec, first.rows):
         return hint
     problem = (
         f"{first.file}: can't tell what to train on among the columns {', '.join(first.columns[:20]) or '(none)'}."
     )
+    if format_of(first.file, first.spec) == "csv" and any(name.count(" ") > 3 for name in first.columns):
+        problem += " If those are a row's cells, add a first line that names the columns."
     if first.spec.kind == "text":
         return f"{problem} Set `column` to the text."
     if first.spec.kind:

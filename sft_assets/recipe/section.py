@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from datetime import date
 from typing import Annotated, Any
 
 from pydantic import (
@@ -104,6 +105,8 @@ def explain(error: ValidationError, where: str, whole: type[BaseModel] | None = 
             cause = raised.within(whole) if whole and isinstance(raised, _UnknownKey) else str(raised)
         elif problem["type"] in ("model_type", "dict_type"):
             cause = f"expected `key: value` pairs, not {problem['input']!r}."
+        elif problem["type"] == "string_type" and isinstance(problem["input"], bool | date):
+            cause = f"expected text, but YAML reads this as {str(problem['input']).lower()}. Put it in quotes."
         else:
             cause = f"{problem['msg']} (got {problem['input']!r})."
         lines.append(": ".join(filter(None, [where, place, cause])))

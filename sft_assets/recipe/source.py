@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PositiveInt, model_validator
 
 from sft_assets.core.column_names import plain_name
 from sft_assets.core.notes import Finding, Note
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.section import Section, Strings, check_encoding
 from sft_assets.recipe.source_rules import SourceRules
+from sft_assets.recipe.typed_numbers import with_plain_numbers
 
 Role = Literal["system", "user", "assistant", "tool"]
 KindName = Literal["chat", "text", "preference", "unpaired", "prompts"]
@@ -37,7 +38,7 @@ class ChatOptions(Section):
     role_field: str | None = None
     content_field: str | None = None
     roles: dict[str, Role] = {}
-    template_args: dict[str, Any] = {}
+    template_args: dict[str, Annotated[Any, AfterValidator(with_plain_numbers)]] = {}
     reasoning: Literal["template", "inline", "drop"] = "template"
     split_turns: bool = False
     special_tokens_in_text: Literal["text", "parse"] = "text"
@@ -64,13 +65,18 @@ class ChatOptions(Section):
         return note.key in _SETTLED_EITHER_WAY and note.key in self.model_fields_set and not is_about_the_key_itself
 
 
+def _tab_if_spelled(value: Any) -> Any:
+    r"""Returns a tab for `\t`, which YAML reads so only in double quotes."""
+    return "\t" if value == r"\t" else value
+
+
 class FileOptions(Section):
     """How a file becomes rows. Each of these is detected unless it is given."""
 
     format: Literal["json", "jsonl", "parquet", "arrow", "csv", "text"] | None = None
     encoding: Annotated[str, AfterValidator(check_encoding)] | None = None
     field: str | None = None
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab_if_spelled)] | None = None
     quotes: bool = True
     header_line: PositiveInt | None = None
     documents: Literal["file", "line", "paragraph"] = "file"

@@ -9,12 +9,13 @@ from pathlib import Path
 from tokenizers import AddedToken, Tokenizer
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.paths import read_template, stat_of_file
+from sft_assets.core.paths import stat_of_file
 from sft_assets.recipe.tokenizer import BUILT_IN_TEMPLATES, TokenizerSpec
 from sft_assets.store.fingerprint import checksum, fingerprint
 from sft_assets.tokenizer.auto import AutoTokenizerView, ask_transformers
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, load_untouched
+from sft_assets.tokenizer.template_file import read_template
 
 VERSION = 1  # raise it when the same section gives another frozen tokenizer
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")

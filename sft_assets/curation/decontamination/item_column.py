@@ -8,7 +8,7 @@ from typing import Any
 from sft_assets.core.errors import RowRejected, UserError, suggest
 from sft_assets.curation.decontamination.ngram_index import MIN_WORDS
 from sft_assets.curation.words import words_of
-from sft_assets.kinds.detect import field_hint
+from sft_assets.kinds.misread import are_encoded_twice, field_hint, refuse_pandas_layout
 from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows import dialects
 from sft_assets.rows.columns import ABSENT, column_of, spelled_data
@@ -23,13 +23,18 @@ _PLAIN = ChatOptions(label=None)  # an item is one whatever is said of its answe
 
 def item_column(file: DataFile, rows: list[Any], spec: SourceSpec) -> ColumnPath:
     """Returns where a file's items are. Raises `UserError` if that is in doubt."""
+    refuse_pandas_layout(file, spec, rows)
+    if are_encoded_twice(rows):
+        raise UserError(f"{file}: each row is a string of JSON. Save the rows with one `json.dumps`, not two.")
     objects = [row for row in rows if isinstance(row, dict)]
+    if rows and not objects and (spec.column or "text").lower() not in (*_USUAL_COLUMNS, "messages"):
+        raise UserError(f"{file} has no column `{spec.column}`: its rows are bare values, such as {rows[0]!r:.60}.")
     if not objects or (not spec.column and dialects.detect_dialect(objects[0], spec.chat_options)):
         return ()
     columns = dict.fromkeys(chain.from_iterable(objects))
     path = _named_column(spec.column, columns) if spec.column else _usual_column(file, list(columns))
     lone_object = {path[0]: column_of(objects[0], path[0])} if path else objects[0]
-    if len(rows) == 1 and (hint := field_hint(file, spec, lone_object)):
+    if len(rows) == 1 and (hint := field_hint(file, spec, [lone_object])):
         raise UserError(hint)
     if path:
         return path

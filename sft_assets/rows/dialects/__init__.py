@@ -25,9 +25,9 @@ from sft_assets.rows.dialects import (
 )
 from sft_assets.rows.dialects.accounting import with_unused
 from sft_assets.rows.dialects.bookkeeping import BOOKKEEPING
+from sft_assets.rows.dialects.doubts import doubts_about
 from sft_assets.rows.dialects.fields import Row, lower_keys
 from sft_assets.rows.dialects.label import read_label
-from sft_assets.rows.doubts import doubts_about
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ The stored row is compared with the conversation that was read from it, value by
 that, so it can't forget to: whatever it did not carry over is found here, and named.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -17,13 +17,16 @@ from sft_assets.core.notes import UNUSED_COLUMN, Note, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message, UnusedField
 from sft_assets.rows.dialects import flags
-from sft_assets.rows.dialects.fields import Row, from_json, from_json_or_python
+from sft_assets.rows.dialects.fields import Row, from_json_or_python
 from sft_assets.rows.dialects.held_values import CONTAINERS, HeldValues, to_json
 from sft_assets.rows.dialects.quiet_keys import is_quiet, spellings
 from sft_assets.rows.dialects.turns import role_of
 from sft_assets.rows.dialects.usual import is_carried_over
 
 UNUSED_FIELD = ignorable("unused_field", "a message has a value under {subject} that is not used")
+UNREAD_ARGUMENT = ignorable(
+    "unread_argument", "the chat template doesn't read {subject}, which the row gives it, so that has no effect"
+)
 
 _TOOL_LIST_KEYS = frozenset({"tools", "functions", "toolconfig", "tool_config"})
 
@@ -87,6 +90,12 @@ def notes_of_unused(fields: Iterable[UnusedField], rendered: str, templates: Ite
         return isinstance(field.value, str) and field.name in source and field.value.strip() in rendered
 
     return [UNUSED_FIELD.about(field.name) for field in fields if not is_written(field)]
+
+
+def notes_of_unread(arguments: dict[str, Any], templates: Collection[str]) -> list[Note]:
+    """Returns a note for each of a row's template arguments that no template names. `tools` reach it another way."""
+    given = [name for name, value in arguments.items() if name != "tools" and _holds_value(value)]
+    return [UNREAD_ARGUMENT.about(name) for name in given if not any(name in template for template in templates)]
 
 
 def _is_plain_turns(value: Any, messages: list[Message]) -> bool:
@@ -231,10 +240,10 @@ def _holds_value(value: Any) -> bool:
 
 
 def _decoded(value: Any) -> dict[Any, Any] | list[Any] | None:
-    """Returns the object or the list that a string holds, as JSON or as pandas writes messages, if it does."""
+    """Returns the object or the list that a string holds, as JSON or as Python prints it, if it does."""
     if isinstance(value, str) and value.lstrip()[:1] in "[{":
         with suppress(RowRejected):
-            decoded = from_json_or_python(value, "") if value.lstrip().startswith("[{") else from_json(value, "")
+            decoded = from_json_or_python(value, "")
             return decoded if isinstance(decoded, dict | list) else None
     return None
 

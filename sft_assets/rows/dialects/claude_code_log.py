@@ -114,12 +114,17 @@ def _last_branch(events: list[Object], spoken: list[Object], remarks: Remarks) -
 
 
 def _ancestors(events: list[Object], last: Object) -> set[int]:
-    """Returns the `id` of an event and of each of its ancestors. Where a link is missing, the file's order holds."""
+    """Returns the `id` of an event and of each of its ancestors.
+
+    Where a link is missing, the file's order holds. A log with no links may hold several sessions, told by their ids.
+    """
     places: dict[str, int] = {}
     for place, event in enumerate(events):
         if event.get("uuid"):
             places.setdefault(str(event["uuid"]), place)
     is_linked = any(str(_parent(event)) in places for event in events)
+    if not is_linked and _session(last):
+        events = [event for event in events if _session(event) in (None, _session(last))]
     place = next(place for place, event in enumerate(events) if event is last)
     ancestors = set()
     while place >= 0:
@@ -130,6 +135,10 @@ def _ancestors(events: list[Object], last: Object) -> set[int]:
         parents_place = places.get(str(parent), place)
         place = parents_place if parents_place < place else place - 1
     return ancestors
+
+
+def _session(event: Object) -> Any:
+    return event.get("sessionId") or event.get("session_id")
 
 
 def _parent(event: Object) -> Any:

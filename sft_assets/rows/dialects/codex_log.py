@@ -25,7 +25,7 @@ def is_item(event: Object) -> bool:
 
 def read_events(events: list[Object], options: ChatOptions, remarks: Remarks) -> list[Message]:
     kept: list[Object] = []
-    instructions = None
+    instructions = session_id = None
     for event in events:
         payload = peek(event.get("payload"))
         if is_item(event) and payload.get("type") != "ghost_snapshot":  # that is a commit, which no model sees
@@ -34,6 +34,10 @@ def read_events(events: list[Object], options: ChatOptions, remarks: Remarks) ->
         kind = payload.get("type") if is_item(event) else event.get("type")
         remarks.add(OTHER_EVENTS, str(kind or "untyped"), event)
         if kind == "session_meta":
+            if kept and payload.get("id") != session_id:  # another session's log was joined to this one
+                remarks.add(OTHER_EVENTS, "abandoned", *kept)
+                kept, instructions, session_id = [], None, None
+            session_id = session_id or payload.get("id")
             instructions = instructions or _instructions(payload)
         elif payload.get("type") == "thread_rolled_back":
             start = _start_of_last_turns(kept, payload.get("num_turns"))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import ChatOptions, Role
 from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.dialects.doubts import doubts_about_cells
 from sft_assets.rows.dialects.fields import Row, as_text, from_json_or_python
 from sft_assets.rows.dialects.messages import holds_turns, read_history, read_list, read_messages, with_context
 from sft_assets.rows.dialects.turns import is_turn, role_of
@@ -41,6 +42,8 @@ def read(row: Row, options: ChatOptions) -> Conversation:
     history = [] if prompt_is_history else read_history(row, options)
     context = [replace(message, trainable=False) for message in history + _messages(prompt, "user", options)]
     conversation = with_context(context + _messages(completion, "assistant", options), row)
+    if notes := doubts_about_cells(conversation.messages):
+        conversation = replace(conversation, notes=conversation.notes + notes)
     if options.as_chat or isinstance(prompt, list) or isinstance(completion, list):
         return conversation
     if len(conversation.messages) > 2 or conversation.tools:

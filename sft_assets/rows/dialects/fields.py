@@ -1,13 +1,12 @@
 """Read the fields of a row, whichever way they were stored."""
 
-import ast
 import json
-import warnings
 from typing import Any
 
 import msgspec
 
 from sft_assets.core.errors import RowRejected
+from sft_assets.rows.printed import parse_printed
 
 Row = dict[str, Any]  # with lower-case keys
 
@@ -53,14 +52,13 @@ def from_json(value: Any, what: str, reason: str = "bad_field") -> Any:
         raise RowRejected(reason, f"{what} is not valid JSON ({error}): {value[:80]!r}") from None
 
 
-def from_json_or_python(value: Any, what: str) -> Any:
-    """Decodes as `from_json` does, and also a list as Python prints it, which is how pandas writes one to a CSV."""
+def from_json_or_python(value: Any, what: str, reason: str = "bad_field") -> Any:
+    """Decodes as `from_json` does, and also data as Python or NumPy prints it."""
     try:
-        return from_json(value, what)
+        return from_json(value, what, reason)
     except RowRejected as rejection:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return msgspec.json.decode(json.dumps(ast.literal_eval(value.strip())))
+            return msgspec.json.decode(json.dumps(parse_printed(value)))
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             raise rejection from None
 

@@ -9,7 +9,7 @@ from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import WHOLE_DOCUMENT, ignorable
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.conversation import Conversation, Message
-from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text, from_json, from_json_or_python
+from sft_assets.rows.dialects.fields import MESSAGE_COLUMNS, Row, as_text, from_json_or_python
 from sft_assets.rows.dialects.pieces import Piece, as_messages, has_more_than_text, join_answers
 from sft_assets.rows.dialects.results import in_order_of_calls
 from sft_assets.rows.dialects.tools import read_tools
@@ -173,7 +173,7 @@ def _as_document(conversation: Conversation) -> Conversation:
 
 def _with_columns(conversation: Conversation, row: Row) -> Conversation:
     messages = conversation.messages
-    arguments = from_json(row.get("chat_template_kwargs"), "`chat_template_kwargs`") or {}
+    arguments = from_json_or_python(row.get("chat_template_kwargs"), "`chat_template_kwargs`") or {}
     if not isinstance(arguments, dict):
         raise RowRejected("bad_field", f"`chat_template_kwargs` should be an object, not {arguments!r:.60}")
     documents = row.get("documents")
@@ -203,8 +203,8 @@ def _system_prompt(value: Any) -> str:
 
 def _tools_in_metadata(row: Row) -> Any:
     metadata = row.get("metadata")
-    if isinstance(metadata, str) and '"tools"' in metadata:
-        metadata = from_json(metadata, "`metadata`")
+    if isinstance(metadata, str) and ('"tools"' in metadata or (metadata.startswith("{'") and "'tools':" in metadata)):
+        metadata = from_json_or_python(metadata, "`metadata`")
     return metadata.get("tools") if isinstance(metadata, dict) else None
 
 

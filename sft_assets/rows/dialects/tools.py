@@ -9,18 +9,20 @@ from typing import Any
 
 from sft_assets.core.errors import RowRejected
 from sft_assets.rows.conversation import ToolCall
-from sft_assets.rows.dialects.fields import first_present, from_json
+from sft_assets.rows.dialects.fields import first_present, from_json, from_json_or_python
+from sft_assets.rows.printed import STRING_LITERAL
 
 _CALL_KEYS = {"id", "index", "type", "function", "name"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
-_STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 # A call's name at the start of a line, or an argument's name: neither need be a Python identifier.
-_NAME = re.compile(rf"{_STRING}|^[ \t]*([^\s()'\"]++)(?=\()|(?<=[(,])\s*+([\w$.-]++)(?=\s*=)", re.MULTILINE | re.DOTALL)
+_NAME = re.compile(
+    rf"{STRING_LITERAL}|^[ \t]*([^\s()'\"]++)(?=\()|(?<=[(,])\s*+([\w$.-]++)(?=\s*=)", re.MULTILINE | re.DOTALL
+)
 
 
 def read_tools(value: Any) -> list[dict[str, Any]]:
     """Reads a tool or a list of tools, as data or as JSON. Anthropic's notation becomes OpenAI's."""
-    tools = from_json(value, "the tool list", "bad_tools") or []
+    tools = from_json_or_python(value, "the tool list", "bad_tools") or []
     tools = [from_json(tool, "a tool", "bad_tools") for tool in _as_list(tools)]
     for tool in tools:
         if not isinstance(tool, dict):

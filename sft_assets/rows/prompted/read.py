@@ -13,10 +13,10 @@ from sft_assets.rows.answered import Pair, Vote
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects import swift
 from sft_assets.rows.dialects.accounting import with_unused, with_unused_columns
+from sft_assets.rows.dialects.doubts import doubts_about, doubts_about_cells
 from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.dialects.label import read_vote
 from sft_assets.rows.dialects.messages import HISTORY_COLUMNS, find_column, with_context
-from sft_assets.rows.doubts import doubts_about
 from sft_assets.rows.prompted.answer_start import (
     require_answer,
     start_of_answers,
@@ -173,7 +173,9 @@ def _conversation(sides: Sides, side: list[Message], row: Row, options: ChatOpti
 
 def _accounted(conversation: Conversation, row: Row, read: Collection[str], options: ChatOptions) -> Conversation:
     """Returns the conversation with what is doubtful about it, and with all of the row that it doesn't hold."""
-    if notes := doubts_about(conversation) + doubts_about_prompt(row, read, conversation.messages, options):
+    notes = doubts_about(conversation) + doubts_about_cells(conversation.messages)
+    notes += doubts_about_prompt(row, read, conversation.messages, options)
+    if notes:
         conversation = replace(conversation, notes=conversation.notes + notes)
     rest = {name: value for name, value in row.items() if name not in read or not _says_only_text(value)}
     if not rest:

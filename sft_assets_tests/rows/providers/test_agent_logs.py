@@ -140,3 +140,21 @@ def test_what_cant_be_read_is_rejected_by_name(row, reason, named):
 
 def test_a_damaged_spelling_is_read_or_rejected_and_never_crashes():
     assert {"read", "bad_message"} <= outcomes_of_damage(SPELLINGS)
+
+
+def claude_session(name, question, answer):
+    messages = [U(question), A(answer)]
+    return [{"type": message["role"], "message": message, "sessionId": name} for message in messages]
+
+
+def codex_session(name, question, answer):
+    opening = {"type": "session_meta", "payload": {"id": name}}
+    return [opening, *rollout(item("user", question), item("assistant", answer))]
+
+
+@pytest.mark.parametrize("session", [claude_session, codex_session])
+def test_two_sessions_in_one_log_are_not_one_conversation(session):
+    joined = {"events": session("a", "Name a tea.", "Assam.") + session("b", "Hello", "Bonjour")}
+    assert (said(joined), ("other_events", "abandoned") in notes(joined)) == (said(HELLO), True)
+    resumed = {"events": session("a", "Name a tea.", "Assam.") + session("a", "Hello", "Bonjour")}
+    assert said(resumed) == said(chat(*ASSAM["messages"], *HELLO["messages"]))
