@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from sft_assets import build_definitions
-from sft_assets.defs.reporting import keep_runs_off_the_terminal
+from sft_assets.defs.run_log import keep_runs_off_the_terminal
 from sft_assets.recipe.load import load_recipe
 
 if os.environ.get("SFT_ASSETS_UI"):  # which `sft-assets ui` sets

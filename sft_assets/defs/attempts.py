@@ -18,6 +18,7 @@ from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.sources.raw import Listing
 from sft_assets.store.fingerprint import fingerprint
 
+FAILS = "it fails"  # how `pending` begins a reason if no build can succeed until an input changes
 RETRY_HOURS = 6  # for a failure that a tick can't see for itself, which may have been the network's or the disk's
 _DIGITS = 12
 _RUNS_READ = 50
@@ -29,8 +30,9 @@ class Failure:
     message: str
     is_recent: bool
 
-    def holds_back(self, why_pending: str | None) -> bool:
-        return self.is_recent or (why_pending or "").startswith("it fails")
+    def holds_back(self, why_pending: str) -> bool:
+        """Returns whether another try is useless: it would come too soon, or the tick sees the fault for itself."""
+        return self.is_recent or why_pending.startswith(FAILS)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Failures:
 
 @dataclass(frozen=True)
 class Attempts:
+    """Tags a tick's runs with their inputs, and finds the earlier runs that failed on the same."""
+
     selection: Selection
     pins: Pins
     names: Names

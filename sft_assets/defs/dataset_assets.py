@@ -10,11 +10,12 @@ import dagster as dg
 
 from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.curation.curated import Curated
-from sft_assets.defs import captions, metadata
+from sft_assets.defs import descriptions, metadata
+from sft_assets.defs.asset_options import asset_options
+from sft_assets.defs.check_results import check_results
 from sft_assets.defs.names import Names
-from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.resources import shared, shared_keys
-from sft_assets.defs.runs import SINGLE_RUN
+from sft_assets.defs.resources import shared
+from sft_assets.defs.run_log import logging_to
 from sft_assets.mixing.plan import Plan
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.selection import Target
@@ -47,15 +48,14 @@ def _curated_asset(target: Target, names: Names) -> dg.AssetsDefinition:
 
     @dg.asset(
         ins={"tokens": _its_tokens(target, names), **benchmarks},
-        io_manager_key=names.io_manager("curated"),
-        **captions.of_curated(target),
-        **_named(target, names, "curated", {}),
+        **descriptions.of_curated(target),
+        **asset_options(names, names.key(target.name, "curated"), target.name),
     )
     def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> dg.MaterializeResult[Curated]:
         from sft_assets.stages.curate import curate  # a recipe that doesn't curate doesn't wait for this import
 
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             pinned = pins.of(target.partitions.values(), ask_hub=False)
             benchmarks = optional.get("benchmarks", PinnedBenchmarks({}, {}))
             curated = curate(target, tokens, pinned, benchmarks, store, workers)
@@ -72,17 +72,16 @@ def _mix_asset(target: Target, names: Names) -> dg.AssetsDefinition:
 
     @dg.asset(
         ins={"tokens": _its_tokens(target, names), **curated},
-        io_manager_key=names.io_manager("mix"),
-        **captions.of_mix(target),
-        **_named(target, names, "mix", _MIX_CHECKS),
+        **descriptions.of_mix(target),
+        **asset_options(names, names.key(target.name, "mix"), target.name, _MIX_CHECKS),
     )
     def asset(context: dg.AssetExecutionContext, tokens: Tokenized, **optional: Any) -> Iterator[Any]:
         store, _, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             plan = mix(target, tokens, store, workers, optional.get("curated"))
         version = dg.DataVersion(plan.record.fingerprint)
         yield dg.MaterializeResult(value=plan, metadata=metadata.of_plan(plan.record), data_version=version)
-        yield from metadata.check_results(context.log, _MIX_CHECKS, [leakage_verdict(target.name, plan.record)])
+        yield from check_results(context.log, _MIX_CHECKS, [leakage_verdict(target.name, plan.record)])
 
     return asset
 
@@ -90,19 +89,18 @@ def _mix_asset(target: Target, names: Names) -> dg.AssetsDefinition:
 def _output_asset(target: Target, names: Names, format: str) -> dg.AssetsDefinition:
     @dg.asset(
         ins={"plan": dg.AssetIn(names.key(target.name, "mix"))},
-        io_manager_key=names.io_manager(format),
-        **captions.of_output(format),
-        **_named(target, names, format, _OUTPUT_CHECKS),
+        **descriptions.of_output(format),
+        **asset_options(names, names.key(target.name, format), target.name, _OUTPUT_CHECKS),
     )
     def asset(context: dg.AssetExecutionContext, plan: Plan) -> Iterator[Any]:
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             output = write(target, plan, format, store, workers, pins.of(target.partitions.values(), ask_hub=False))
         version = dg.DataVersion(output.fingerprint)
         yield dg.MaterializeResult(value=output, metadata=metadata.of_output(output, target), data_version=version)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             verdicts = output_verdicts(target, output, store, workers)
-        yield from metadata.check_results(context.log, _OUTPUT_CHECKS, verdicts)
+        yield from check_results(context.log, _OUTPUT_CHECKS, verdicts)
 
     return asset
 
@@ -112,13 +110,12 @@ def _published_asset(target: Target, names: Names) -> dg.AssetsDefinition:
         ins={
             format: dg.AssetIn(names.key(target.name, format), dagster_type=WrittenOutput) for format in target.formats
         },
-        io_manager_key=names.io_manager("published"),
-        **captions.of_published(target),
-        **_named(target, names, "published", {}),
+        **descriptions.of_published(target),
+        **asset_options(names, names.key(target.name, "published"), target.name),
     )
     def asset(context: dg.AssetExecutionContext, **outputs: Any) -> dg.MaterializeResult[Manifest]:
         store, pins, workers = shared(context, names).for_tokenizer(target.tokenizer_name)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             written = [outputs[format] for format in target.formats]
             pinned = pins.of(target.partitions.values(), ask_hub=False)
             benchmarks = pins.benchmarks(target.benchmarks, ask_hub=False)
@@ -136,17 +133,3 @@ def _its_tokens(target: Target, names: Names) -> dg.AssetIn:
     return dg.AssetIn(
         names.tokens(target.tokenizer_name), partition_mapping=its_sources, metadata={"dataset": target.name}
     )
-
-
-def _named(target: Target, names: Names, name: str, checks: dict[str, str]) -> dict[str, Any]:
-    """Returns the arguments of `dg.asset` that place an asset in its dataset and give it blocking checks."""
-    key = names.key(target.name, name)
-    return {
-        "key": key,
-        "group_name": names.group(target.name),
-        "required_resource_keys": set(shared_keys(names)),
-        "backfill_policy": SINGLE_RUN,
-        "check_specs": [
-            dg.AssetCheckSpec(check, asset=key, description=text, blocking=True) for check, text in checks.items()
-        ],
-    }

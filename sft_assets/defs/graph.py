@@ -11,7 +11,7 @@ from sft_assets.defs.names import Names
 from sft_assets.defs.resources import resources_for
 from sft_assets.defs.schedule import backfill_schedule
 from sft_assets.defs.source_assets import benchmarks_asset, source_assets
-from sft_assets.defs.tick import Loaded
+from sft_assets.defs.tick import LoadedGraph
 from sft_assets.defs.upstream import Deps, Upstream
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import RecipeLike, load_recipe
@@ -51,7 +51,7 @@ def definitions_with(
     job = dg.define_asset_job(
         names.job, assets, description="Builds what is missing or changed.", executor_def=dg.in_process_executor
     )
-    loaded = Loaded(everything, {asset.key: sorted(asset.check_keys) for asset in assets})
+    loaded = LoadedGraph(everything, {asset.key: sorted(asset.check_keys) for asset in assets})
     return dg.Definitions(
         assets=assets,
         jobs=[job],

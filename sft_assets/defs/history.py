@@ -18,13 +18,14 @@ from sft_assets.store.store import Store
 _SETTINGS = "telemetry: {enabled: false}\nnux: {enabled: false}  # the sign-up dialog\n"
 # Capturing the output would take the terminal from the progress bars. This is how dagster.yaml turns it off.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-_QUICK_LOG = {"module": "sft_assets.defs.event_log", "class": "QuickEventLog"}
+_QUICK_LOG = {"module": "sft_assets.defs.quick_event_log", "class": "QuickEventLog"}
 _STORAGE_KEYS = frozenset({"storage", "event_log_storage", "instance_class"})  # by which a home chooses its own
 _STORAGE_MODULES = ("sqlalchemy", "sqlite3", "alembic", "json", "dagster_shared.serdes")
 _LEAST_ROOM = 1 << 20  # a run takes about half of this
 
 
 def dagster_home(store: Store) -> Path:
+    """Returns DAGSTER_HOME if it is set, and else the root's own home, which it makes if need be."""
     if chosen := os.environ.get("DAGSTER_HOME"):
         if not (Path(chosen).is_absolute() and Path(chosen).is_dir()):
             raise UserError(f"DAGSTER_HOME is {chosen}, but must be the absolute path of a folder that exists.")
@@ -40,14 +41,23 @@ def open_history(home: Path) -> dg.DagsterInstance:
     overrides: dict[str, object] = {"compute_logs": _NO_CAPTURE}
     file = home / "dagster.yaml"
     settings = yaml.safe_load(file.read_bytes()) if file.exists() else None
-    if _STORAGE_KEYS.isdisjoint(settings or ()):
+    if _STORAGE_KEYS.isdisjoint(settings or ()) and _has_quick_log():
         overrides["event_log_storage"] = {**_QUICK_LOG, "config": {"base_dir": str(home / "history" / "runs")}}
     return dg.DagsterInstance.local_temp(str(home), overrides)
 
 
+def _has_quick_log() -> bool:
+    """Returns whether our event log works with this Dagster. Its own is slower, and writes the same files."""
+    try:
+        from sft_assets.defs.quick_event_log import fits_dagster
+    except (ImportError, TypeError):  # the class that it extends is gone, or can't be extended
+        return False
+    return fits_dagster()
+
+
 @contextmanager
 def explaining_history(home: Path, whatever: bool = True) -> Iterator[None]:
-    """Blames the history for whatever is raised inside, or else only for what its databases raise."""
+    """Turns an error inside into a `UserError` about the history. Without `whatever`, only its databases' errors."""
     try:
         yield
     except (UserError, BrokenPipeError):
@@ -60,7 +70,7 @@ def explaining_history(home: Path, whatever: bool = True) -> Iterator[None]:
 
 
 def history_problem(home: Path, cause: str) -> str:
-    """Returns what to tell of a history that failed for this cause."""
+    """Returns the message, with its fix, for a history that failed for this cause."""
     if shutil.disk_usage(home).free < _LEAST_ROOM or "disk is full" in cause:
         return no_room(home)
     if "Too many open files" in cause or "unable to open" in cause or "readonly" in cause:

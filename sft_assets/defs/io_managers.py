@@ -1,4 +1,4 @@
-"""Store and load what passes between the assets. None hands on a value that is out of date without a word.
+"""Store and load what passes between the assets. A value that is out of date is refused, replaced or warned of.
 
 A user's own asset gets tokens as their shards, a format as an open dataset, and `published` as the folder to train
 from. Ours ask, by the type of their parameter, for the stage's own value.
@@ -14,12 +14,14 @@ import dagster as dg
 from sft_assets.core.errors import UserError
 from sft_assets.curation.curated import Curated
 from sft_assets.defs.names import Names
-from sft_assets.defs.reporting import reporting_to
 from sft_assets.defs.resources import shared, shared_keys
+from sft_assets.defs.run_log import logging_to
 from sft_assets.formats import messages
 from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan
+from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
+from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.pipeline.stored import load_curated, load_output, load_plan, load_published, load_tokens, why_behind
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
@@ -51,11 +53,11 @@ class _StageIOManager(dg.IOManager):
     def load(self, context: dg.InputContext) -> Any: ...
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
-        with reporting_to(context.log):
+        with logging_to(context.log):
             self._for_asset(context.asset_key).save(obj)
 
     def load_input(self, context: dg.InputContext) -> Any:
-        with reporting_to(context.log):
+        with logging_to(context.log):
             return self._for_asset(context.asset_key).load(context)
 
     def _for_asset(self, key: dg.AssetKey) -> Self:
@@ -112,7 +114,16 @@ class TokensIOManager(_StageIOManager):
     def load(self, context: dg.InputContext) -> Tokenized | dict[str, list[TokenShard]]:
         if context.dagster_type.typing_type is Tokenized:
             return self._tokens(self.selection.targets[context.definition_metadata["dataset"]])
-        return {partition.key: self._open_shards(partition.key) for partition in self._partitions(context)}
+        partitions = self._partitions(context)
+        shards = {partition.key: self._open_shards(partition.key) for partition in partitions}
+        for key, why in self._pending(partitions).sources.items():
+            context.log.warning(f"{key}: using its stored tokens, which a build would not ({why}).")
+        return shards
+
+    def _pending(self, partitions: list[Partition]) -> Pending:
+        self.pins.of(partitions, ask_hub=False)  # a Hub source stays at the commit that `raw` pinned
+        alone = replace(self.selection, partitions={partition.key: partition for partition in partitions}, targets={})
+        return pending(alone, take_snapshot(alone, self.store, self.pins))
 
     def _open_shards(self, key: str) -> list[TokenShard]:
         index = stored_index(key, self.store)

@@ -1,10 +1,5 @@
-"""What the Dagster UI shows of each asset and check. Users' text stays text."""
+"""What the Dagster UI shows of each asset once it has run."""
 
-import base64
-import logging
-import re
-import textwrap
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +10,8 @@ import pyarrow.parquet as pq
 from sft_assets.checks.verdicts import Verdict, failures
 from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
 from sft_assets.curation.curated import CuratedRecord
+from sft_assets.defs.check_results import outcome_cells
+from sft_assets.defs.markdown import code, paragraphs, picture, table
 from sft_assets.mixing.plan import PlanRecord
 from sft_assets.published.manifest import Balance, Manifest
 from sft_assets.recipe.selection import Target
@@ -54,8 +51,8 @@ def of_tokenizer(info: TokenizerInfo) -> Metadata:
         "vocabulary": info.vocab_size,
         "vocabulary_fingerprint": info.vocabulary_fingerprint,
         "template_fingerprint": info.template_fingerprint,
-        "special_tokens": _table(["name", "token"], info.special_tokens.items()),
-        "chat_template": _code(info.templates.get("default", "none"), "jinja"),
+        "special_tokens": table(["name", "token"], info.special_tokens.items()),
+        "chat_template": code(info.templates.get("default", "none"), "jinja"),
     }
 
 
@@ -66,7 +63,7 @@ def of_raw(raw: RawSource) -> Metadata:
         "files": len(files),
         "megabytes": round(raw.size / 1e6, 3),
         **({"commit": raw.listing.commit} if raw.listing.commit else {}),
-        "first_files": _table(
+        "first_files": table(
             ["file", "bytes", "content"], [(file.name, file.size, file.digest[:16]) for file in files[:_MOST_FILES]]
         ),
     }
@@ -76,7 +73,7 @@ def of_tokens(tokens: Tokenized, key: str, verdicts: list[Verdict], root: Root) 
     index, rebuilt_because = tokens.indexes[key], tokens.rebuilt_because.get(key)
     tally = index.tally
     metadata: Metadata = {
-        "checks": _table(["check", "result", "figures"], [(own.check, *_outcome(own)) for own in verdicts]),
+        "checks": table(["check", "result", "figures"], [(own.check, *outcome_cells(own)) for own in verdicts]),
         **(_of_ledger(root.rejected(key)) if failures(verdicts) and tally.rejected else {}),
         "dagster/partition_row_count": tally.read,
         "tokens": tally.tokens,
@@ -86,27 +83,27 @@ def of_tokens(tokens: Tokenized, key: str, verdicts: list[Verdict], root: Root) 
         "engine": ", ".join(tally.engines),
         "megabytes_a_second_a_worker": round(tally.bytes / 1e6 / max(tally.seconds, 1e-6), 2),
         "rebuilt_because": rebuilt_because or "nothing changed, so the tokens were reused",
-        "lengths": _picture("examples by length", length_chart(tally.lengths)),
-        "sample": _code("\n".join(label + text for label, _, text in marked_lines(index.sample, width=110)), "diff"),
+        "lengths": picture("examples by length", length_chart(tally.lengths)),
+        "sample": code("\n".join(label + text for label, _, text in marked_lines(index.sample, width=110)), "diff"),
     }
     if tally.rejected:
         drops = [tally.first_rejections[reason] for reason in tally.rejected]
         rows = [
             (drop.reason, tally.rejected[drop.reason], f"{drop.file}, row {drop.row}", drop.detail) for drop in drops
         ]
-        metadata["rejects"] = _table(["reason", "rows", "first", "detail"], rows)
+        metadata["rejects"] = table(["reason", "rows", "first", "detail"], rows)
     if warnings := warnings_of(index.key, index.findings):
-        metadata["notes"] = _paragraphs(with_keys_of(root.tokenizer_name, warning.message) for warning in warnings)
+        metadata["notes"] = paragraphs(with_keys_of(root.tokenizer_name, warning.message) for warning in warnings)
     if counts := rule_counts(index.findings):
         rows_of_rules = [(count.rule, count.seen, count.filtered, count.edited) for count in counts]
-        metadata["rules"] = _table(["rule", "rows seen", "left out", "changed"], rows_of_rules)
+        metadata["rules"] = table(["rule", "rows seen", "left out", "changed"], rows_of_rules)
     if columns := unused_columns(index.findings):
         metadata["unused_columns"] = ", ".join(columns)
     return metadata
 
 
 def of_failure(problem: str) -> Metadata:
-    return {"error": _paragraphs(printable(problem).splitlines())}
+    return {"error": paragraphs(printable(problem).splitlines())}
 
 
 def _of_ledger(path: Path) -> Metadata:
@@ -115,7 +112,7 @@ def _of_ledger(path: Path) -> Metadata:
         count = ledger.metadata.num_rows
     title = "rejected_rows" if count == len(first) else f"first_{len(first)}_rejected_rows"
     rows = [list(row.values()) for row in first.to_pylist()]
-    return {title: _table(first.schema.names, rows), "all_rejected_rows": dg.MetadataValue.path(path)}
+    return {title: table(first.schema.names, rows), "all_rejected_rows": dg.MetadataValue.path(path)}
 
 
 def of_benchmarks(benchmarks: PinnedBenchmarks) -> Metadata:
@@ -124,9 +121,9 @@ def of_benchmarks(benchmarks: PinnedBenchmarks) -> Metadata:
     warnings = [warning.message for own in found for warning in own.warnings]
     return {
         "dagster/row_count": sum(own.items for own in found),
-        "benchmarks": _table(["benchmark", "items", "files", "commit"], rows),
-        **({"warnings": _paragraphs(warnings)} if warnings else {}),
-        **({"errors": _paragraphs(benchmarks.failures.values())} if benchmarks.failures else {}),
+        "benchmarks": table(["benchmark", "items", "files", "commit"], rows),
+        **({"warnings": paragraphs(warnings)} if warnings else {}),
+        **({"errors": paragraphs(benchmarks.failures.values())} if benchmarks.failures else {}),
     }
 
 
@@ -139,13 +136,13 @@ def of_curated(record: CuratedRecord) -> Metadata:
         "dagster/row_count": compared - sum(dropped.values()),
         "compared": compared,
         **dropped,
-        "sources": _table(["source", "compared", *reasons], rows),
+        "sources": table(["source", "compared", *reasons], rows),
     }
     if record.matches:
         matches = [(f"{own.score:.2f}", own.row, own.match) for own in record.matches]
-        metadata["some_matches"] = _table(["score", "dropped", "match"], matches)
+        metadata["some_matches"] = table(["score", "dropped", "match"], matches)
     if record.warnings:
-        metadata["warnings"] = _paragraphs(warning.message for warning in record.warnings)
+        metadata["warnings"] = paragraphs(warning.message for warning in record.warnings)
     return metadata
 
 
@@ -170,7 +167,7 @@ def of_plan(record: PlanRecord) -> Metadata:
         "mask_ratio": round(train.trained_tokens / train.tokens, 4),
         "validation_examples": record.splits["val"].examples if "val" in record.splits else 0,
         **Balance.total(record.balance.values()).examples,
-        "sources": _table(["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows),
+        "sources": table(["source", "share", "tokens", "epochs", "read", "written", "unused", "rejected"], rows),
     }
 
 
@@ -179,7 +176,7 @@ def of_output(output: WrittenOutput, target: Target) -> Metadata:
     return {
         "dagster/row_count": output.plan.record.splits["train"].examples,
         "megabytes": round(sum(size for _, size in sizes) / 1e6, 3),
-        "files": _table(["file", "bytes"], sizes[:_MOST_FILES]),
+        "files": table(["file", "bytes"], sizes[:_MOST_FILES]),
         **_column_schema(output, target),
     }
 
@@ -192,8 +189,8 @@ def of_published(manifest: Manifest, address: str, build: Path, changes: str | N
         "report": dg.MetadataValue.path(f"{address}/report.html"),
         "tokens": manifest.splits["train"].tokens,
         "formats": ", ".join(manifest.formats),
-        **({"changes": _paragraphs([printable(changes)])} if changes else {}),
-        **({"warnings": _paragraphs(manifest.warnings)} if manifest.warnings else {}),
+        **({"changes": paragraphs([printable(changes)])} if changes else {}),
+        **({"warnings": paragraphs(manifest.warnings)} if manifest.warnings else {}),
     }
 
 
@@ -213,60 +210,3 @@ def _column_schema(output: WrittenOutput, target: Target) -> Metadata:
 
 def _type_name(type: pa.DataType) -> str:
     return f"list<{_type_name(type.value_type)}>" if pa.types.is_list(type) else str(type)
-
-
-def check_results(log: logging.Logger, checks: Iterable[str], verdicts: Sequence[Verdict]) -> list[dg.AssetCheckResult]:
-    """Returns a result for each check, and logs the failures, which Dagster's command line wouldn't print."""
-    for message in failures(verdicts):
-        log.error(message)
-    return [check_result(name, verdicts) for name in checks]
-
-
-def check_result(name: str, all_verdicts: Sequence[Verdict]) -> dg.AssetCheckResult:
-    """Returns one result with a table, since Dagster keeps no check status for each key of a range."""
-    verdicts = [verdict for verdict in all_verdicts if verdict.check == name]
-    failed = failures(verdicts)
-    failed_first = sorted(verdicts, key=lambda verdict: verdict.passed)
-    rows = [(verdict.subject, *_outcome(verdict)) for verdict in failed_first[: max(len(failed), _MOST_ROWS)]]
-    if len(rows) < len(verdicts):
-        rows.append((f"{len(verdicts) - len(rows):,} more", "passed", "See each partition."))
-    shown: Metadata = {"results": _table(["of", "result", "figures"], rows)}
-    if failed:
-        shown["failures"] = "\n".join(failed)
-    first_lines = "; ".join(f"{own.subject}: {own.figures}" for own in failed_first[: min(len(failed), 5)])
-    return dg.AssetCheckResult(
-        check_name=name, passed=not failed, description=escape(first_lines) or None, metadata=shown
-    )
-
-
-def _outcome(verdict: Verdict) -> tuple[str, str]:
-    return "passed" if verdict.passed else "FAILED", verdict.figures
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MetadataValue:
-    def line(cells: Sequence[object]) -> str:
-        return "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else escape(str(cell)) for cell in cells) + " |"
-
-    return dg.MetadataValue.md("\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)]))
-
-
-def escape(text: str) -> str:
-    """Returns text that Markdown shows as it is, and makes no link of unasked."""
-    text = re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@)", "\u2060", printable(text).replace("\n", " "))
-    return re.sub(r"[\\`*_\[\]<>|!&~$#]", r"\\\g<0>", text)
-
-
-def _paragraphs(texts: Iterable[str]) -> dg.MetadataValue:
-    """Sets texts apart, which the UI would run together as plain text."""
-    return _code(
-        "\n\n".join(textwrap.fill(text, 56, break_long_words=False, break_on_hyphens=False) for text in texts), "text"
-    )
-
-
-def _code(text: str, language: str) -> dg.MetadataValue:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
-
-
-def _picture(title: str, svg: str) -> dg.MetadataValue:
-    return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")

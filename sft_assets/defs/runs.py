@@ -9,8 +9,6 @@ from sft_assets.recipe.selection import Target
 from sft_assets.store.store import Store
 
 JOB = Names().job  # without a key prefix
-# Every asset needs it, partitioned or not, for one command to build a range and what follows it.
-SINGLE_RUN = dg.BackfillPolicy.single_run()
 
 # None of these may be a hidden tag, since the UI drops those when it launches a previewed tick.
 WHY = "sft_assets/why"

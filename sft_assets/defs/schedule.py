@@ -7,8 +7,8 @@ import dagster as dg
 from sft_assets.core.errors import UserError
 from sft_assets.core.system_errors import explaining_mishaps
 from sft_assets.defs.names import Names
-from sft_assets.defs.tick import Loaded, Tick, plan_tick, some
-from sft_assets.defs.turns import close_killed_runs, running_runs
+from sft_assets.defs.tick import LoadedGraph, Tick, first_few, plan_tick
+from sft_assets.defs.turns import close_killed_runs, has_live_run
 from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
@@ -16,7 +16,7 @@ from sft_assets.recipe.selection import select_all
 from sft_assets.views.text import printable
 
 
-def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: Loaded, names: Names) -> dg.ScheduleDefinition:
+def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: LoadedGraph, names: Names) -> dg.ScheduleDefinition:
     """Returns the schedule of a recipe. Each tick reads it anew from `origin`, as each run's process does."""
 
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
@@ -26,12 +26,12 @@ def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: Loaded, names:
         except UserError as error:
             tick = Tick(left=[f"Nothing can be built until this is mended: {printable(str(error))}"])
         if tick.changes:
-            context.log.info(f"Building {some(tick.changes)}")
+            context.log.info(f"Building {first_few(tick.changes)}")
         for line in tick.left if tick.requests else ():
             context.log.warning(printable(line))
         yield from tick.requests
         if not tick.requests:
-            yield dg.SkipReason(some(tick.left, " ") or "Nothing has changed.")
+            yield dg.SkipReason(first_few(tick.left, " ") or "Nothing has changed.")
 
     try:
         return dg.ScheduleDefinition(
@@ -49,9 +49,9 @@ def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: Loaded, names:
         ) from None
 
 
-def _tick(recipe: Recipe, cron: str, loaded: Loaded, instance: dg.DagsterInstance, names: Names) -> Tick:
+def _tick(recipe: Recipe, cron: str, loaded: LoadedGraph, instance: dg.DagsterInstance, names: Names) -> Tick:
     store = store_for(recipe)
-    if store.root.is_locked() or running_runs(instance, store, names.job, list(loaded.checks)):
+    if store.root.is_locked() or has_live_run(instance, store, names.job, list(loaded.checks)):
         return Tick(left=["A build is already running."])
     close_killed_runs(instance, store)
     tick = plan_tick(select_all(recipe), loaded, store, instance, names)

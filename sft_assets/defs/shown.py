@@ -1,4 +1,7 @@
-"""What the UI shows of the assets, where that lags behind the store. A run that reuses everything puts it right."""
+"""Read the assets' statuses from the run history, to find those that the UI shows as failed or missing though built.
+
+A run of such an asset reuses what is stored, and puts its status right.
+"""
 
 from dataclasses import dataclass
 
@@ -22,7 +25,7 @@ def statuses_of_sources(
 
 
 def statuses_of_datasets(instance: dg.DagsterInstance, part: Selection, names: Names) -> dict[str, str | None]:
-    """Returns the same of each dataset, which has failed if the last run that was to publish it didn't."""
+    """Returns each dataset's status. It has failed if the last run that was to publish it didn't."""
     datasets = {names.key(name, "published"): name for name in part.targets}
     statuses: dict[str, str | None] = dict.fromkeys(part.targets)
     for entry in (record.asset_entry for record in instance.get_asset_records(list(datasets))):

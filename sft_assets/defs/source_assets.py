@@ -6,11 +6,12 @@ from typing import Any
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.defs import captions, metadata
+from sft_assets.defs import descriptions, metadata
+from sft_assets.defs.asset_options import asset_options
 from sft_assets.defs.names import Names
-from sft_assets.defs.reporting import reporting_to
-from sft_assets.defs.resources import shared, shared_keys
-from sft_assets.defs.runs import SINGLE_RUN, TURN
+from sft_assets.defs.resources import shared
+from sft_assets.defs.run_log import logging_to
+from sft_assets.defs.runs import TURN
 from sft_assets.defs.shown import statuses_of_sources
 from sft_assets.defs.source_checks import CHECKS, all_verdicts, check_events, events_of_failed_step, problems_of
 from sft_assets.pipeline.detected_kinds import require_detected_kinds
@@ -24,6 +25,8 @@ from sft_assets.stages.pin import Pinned
 from sft_assets.stages.tokenize import save_indexes, tokenize
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.tokenizer.frozen import FrozenTokenizer
+
+_GROUP = "sources"  # a further tokenizer has a group of its own name
 
 
 def source_assets(selection: Selection, names: Names, deps: Sequence[dg.AssetDep]) -> list[dg.AssetsDefinition]:
@@ -40,15 +43,13 @@ def _raw_asset(
     selection: Selection, names: Names, by_source: dg.StaticPartitionsDefinition, deps: Sequence[dg.AssetDep]
 ) -> dg.AssetsDefinition:
     @dg.asset(
-        key=names.raw,
         deps=deps,
         partitions_def=by_source,
-        io_manager_key=names.io_manager("raw"),
-        **captions.of_raw(selection),
-        **_placed(names, None),
+        **descriptions.of_raw(selection),
+        **asset_options(names, names.raw, _GROUP),
     )
     def raw(context: dg.AssetExecutionContext) -> Pinned:
-        with reporting_to(context.log):
+        with logging_to(context.log):
             pinned = shared(context, names).pins.of(_selected(context, selection.partitions))
             for key, source in pinned.sources.items():
                 context.add_asset_metadata(metadata.of_raw(source.raw), partition_key=key)
@@ -94,14 +95,12 @@ def _check_kinds(context: dg.AssetExecutionContext, selection: Selection, pinned
 
 def _tokenizer_asset(selection: Selection, names: Names, name: str | None) -> dg.AssetsDefinition:
     @dg.asset(
-        key=names.tokenizer(name),
-        io_manager_key=names.io_manager("tokenizer"),
-        **captions.of_tokenizer(selection.part(name)),
-        **_placed(names, name),
+        **descriptions.of_tokenizer(selection.part(name)),
+        **asset_options(names, names.tokenizer(name), name or _GROUP),
     )
     def tokenizer(context: dg.AssetExecutionContext) -> dg.MaterializeResult[FrozenTokenizer]:
         store = shared(context, names).for_tokenizer(name).store
-        with reporting_to(context.log):
+        with logging_to(context.log):
             frozen = freeze(selection.part(name).tokenizer, store)
         for warning in frozen.info.warnings:
             context.log.warning(with_keys_of(name, warning))
@@ -117,19 +116,14 @@ def _tokens_asset(
     asset_key, part = names.tokens(name), selection.part(name)
 
     @dg.asset(
-        key=asset_key,
         ins={"tokenizer": dg.AssetIn(names.tokenizer(name)), "raw": dg.AssetIn(names.raw)},
         partitions_def=by_source,
-        io_manager_key=names.io_manager("tokens"),
-        check_specs=[
-            dg.AssetCheckSpec(check, asset=asset_key, description=text, blocking=True) for check, text in CHECKS.items()
-        ],
-        **captions.of_tokens(part),
-        **_placed(names, name),
+        **descriptions.of_tokens(part),
+        **asset_options(names, asset_key, name or _GROUP, CHECKS),
     )
     def tokens(context: dg.AssetExecutionContext, tokenizer: FrozenTokenizer, raw: Pinned) -> Iterator[Any]:
         store, _, workers = shared(context, names).for_tokenizer(name)
-        with reporting_to(context.log):
+        with logging_to(context.log):
             skipped = [own.key for own in _selected(context, selection.partitions) if own.key not in part.partitions]
             result = tokenize(_without(skipped, raw), tokenizer.info, store, workers)
             verdicts = judge(result, part.partitions, store)
@@ -150,15 +144,6 @@ def _tokens_asset(
     return tokens
 
 
-def _placed(names: Names, tokenizer_name: str | None) -> dict[str, Any]:
-    """Returns the arguments of `dg.asset` for an asset that is shared, or is of a further tokenizer."""
-    return {
-        "group_name": names.group(tokenizer_name or "sources"),
-        "backfill_policy": SINGLE_RUN,
-        "required_resource_keys": set(shared_keys(names)),
-    }
-
-
 def _without(keys: list[str], pinned: Pinned) -> Pinned:
     return Pinned(
         {key: source for key, source in pinned.sources.items() if key not in keys},
@@ -168,14 +153,12 @@ def _without(keys: list[str], pinned: Pinned) -> Pinned:
 
 def benchmarks_asset(selection: Selection, names: Names, deps: Sequence[dg.AssetDep]) -> dg.AssetsDefinition:
     @dg.asset(
-        key=names.benchmarks,
         deps=deps,
-        io_manager_key=names.io_manager("benchmarks"),
-        **captions.of_benchmarks(selection),
-        **_placed(names, None),
+        **descriptions.of_benchmarks(selection),
+        **asset_options(names, names.benchmarks, _GROUP),
     )
     def benchmarks(context: dg.AssetExecutionContext) -> dg.MaterializeResult[PinnedBenchmarks]:
-        with reporting_to(context.log):
+        with logging_to(context.log):
             pinned = shared(context, names).pins.benchmarks(selection.benchmarks)
             # Failing here would stop the datasets that use only the others. `curated` fails for these instead.
             for error in pinned.failures.values():

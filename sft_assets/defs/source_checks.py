@@ -11,6 +11,7 @@ import dagster as dg
 
 from sft_assets.checks.verdicts import Verdict, failures
 from sft_assets.defs import metadata
+from sft_assets.defs.check_results import check_result
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.shards.stored import stored_index
@@ -71,7 +72,7 @@ def check_events(asset: dg.AssetsDefinition, verdicts: list[Verdict]) -> Iterato
     So a failure is given as the two events that Dagster would make of it, except that it doesn't block.
     """
     for output_name, spec in asset.check_specs_by_output_name.items():
-        result = metadata.check_result(spec.name, verdicts)
+        result = check_result(spec.name, verdicts)
         if result.passed:
             yield result
         else:

@@ -1,4 +1,4 @@
-"""Which runs are really running, and how the runs of one tick take turns.
+"""Tell live runs from killed ones, and make the runs on a root take turns.
 
 A run that is killed stays "started" in Dagster for ever. So a run of our job leaves a mark in the root, and holds a
 lock beside it: a mark with a free lock is of a run that was killed.
@@ -22,7 +22,10 @@ _START_UP_SECONDS = 600  # how long a run with no mark is believed. A live one s
 
 @contextmanager
 def taking_turn(context: dg.InitResourceContext, store: Store) -> Iterator[None]:
-    """Marks a run of our job as alive, and waits for the runs that its tick asked for before it."""
+    """Marks a run of our job as alive, waits for the runs that its tick asked for before it, and locks the root.
+
+    Between two steps, a run of another recipe on this root could otherwise replace the tokenizer or a source's index.
+    """
     run, instance = context.run, context.instance
     if run is None or instance is None or not run.job_name.startswith(JOB):
         yield
@@ -33,15 +36,16 @@ def taking_turn(context: dg.InitResourceContext, store: Store) -> Iterator[None]
                 context.log.info("Waiting for the runs that the same tick asked for before this one.")
             while _earlier_runs(run, instance, store):
                 time.sleep(1)
-        yield
+        with store.root.locked():
+            yield
 
 
-def running_runs(instance: dg.DagsterInstance, store: Store, job: str, assets: list[dg.AssetKey]) -> list[str]:
-    """Returns the ids of the live runs of this job, and of any other that builds these assets, as the UI's do."""
+def has_live_run(instance: dg.DagsterInstance, store: Store, job: str, assets: list[dg.AssetKey]) -> bool:
+    """Returns whether a run of this job is queued or alive, or of any other that builds these assets."""
     of_assets = {record.asset_entry.last_run_id for record in instance.get_asset_records(assets)}
     records = instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
     ours = [own for own in records if own.dagster_run.job_name == job or own.dagster_run.run_id in of_assets]
-    return [record.dagster_run.run_id for record in ours if _is_alive(record, store)]
+    return any(own.dagster_run.status == _STATUS.QUEUED or _is_alive(own, store) for own in ours)
 
 
 def close_killed_runs(instance: dg.DagsterInstance, store: Store) -> None:
@@ -57,6 +61,10 @@ def close_killed_runs(instance: dg.DagsterInstance, store: Store) -> None:
 
 
 def _earlier_runs(run: dg.DagsterRun, instance: dg.DagsterInstance, store: Store) -> list[dg.RunRecord]:
+    """Returns the live runs that come before this one in its tick.
+
+    One that stays in the queue is given up on, since it may be waiting for the place that this run has.
+    """
     tick, _, number = run.tags[TURN].partition("/")
     earlier = [f"{tick}/{turn}" for turn in range(1, int(number))]
     records = instance.get_run_records(dg.RunsFilter(tags={TURN: earlier}, statuses=_UNFINISHED)) if earlier else []
@@ -70,7 +78,7 @@ def _is_alive(record: dg.RunRecord, store: Store) -> bool:
         return not _is_abandoned(mark)
     if LAUNCHED_BY in run.tags:  # the command has the root's lock from start to end
         return store.root.is_locked()
-    return run.status == _STATUS.QUEUED or time.time() - record.update_timestamp.timestamp() < _START_UP_SECONDS
+    return time.time() - record.update_timestamp.timestamp() < _START_UP_SECONDS
 
 
 @contextmanager

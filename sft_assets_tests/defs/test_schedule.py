@@ -1,10 +1,16 @@
 """What a tick asks for and says, and what the history then shows. `test_ui.py` has the real daemon."""
 
+import re
+import sys
 import threading
+import time
+from types import SimpleNamespace
 
 import dagster as dg
 import pyarrow.parquet as pq
 import pytest
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._core.storage.event_log import SqliteEventLogStorage
 
 from sft_assets import build_definitions
 from sft_assets.core.errors import UserError
@@ -160,7 +166,8 @@ def test_what_a_tick_cannot_see_for_itself_is_tried_again_later_or_once_it_chang
     assert location.run_tick() == [False]
     assert location.tick().skip_message.startswith("x failed in run ")
     monkeypatch.setattr("sft_assets.defs.attempts.RETRY_HOURS", 0)
-    assert location.asked() == [("", ["x"])]
+    (request,) = location.tick().run_requests
+    assert re.match(r"x: tried again, having failed in run \w{8}: .*no training ex", request.tags["sft_assets/why"])
     monkeypatch.undo()
     space.recipe["datasets"]["x"]["max_length"] = 3
     assert location.asked() == [("", ["x"])]
@@ -194,6 +201,47 @@ def test_the_runs_of_a_tick_take_turns(space, load):
     location.instance.report_run_canceled(earlier)
     later.join()
     assert list(space.pending().sources) == ["a"]
+
+
+def test_a_run_gives_up_on_an_earlier_one_that_stays_in_the_queue(space, load, monkeypatch):
+    location = load("abc", x="abc")
+    for key in "ac":
+        space.source(key, numbered_chats(3, key))
+    first, second = location.tick().run_requests
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("ours"), "repository"), JOB)
+    queued = dg.DagsterRun(JOB, tags=first.tags, status=dg.DagsterRunStatus.QUEUED, remote_job_origin=origin)
+    location.instance.add_run(queued)
+    monkeypatch.setattr("sft_assets.defs.turns._START_UP_SECONDS", 0)
+    monkeypatch.setattr("sft_assets.defs.turns.time", SimpleNamespace(time=time.time))  # so that it fails if it waits
+    location.run(second.asset_selection, second.tags)
+    assert list(space.pending().sources) == ["a"]
+    assert location.tick().skip_message == "A build is already running."
+
+
+def test_a_run_keeps_the_root_from_other_recipes_between_its_steps(space, load, monkeypatch):
+    location, was_locked = load("a", x="a"), []
+
+    def of_plan(record):  # which runs after the stage, and before its value is stored
+        was_locked.append(space.store.root.is_locked())
+        return {}
+
+    monkeypatch.setattr("sft_assets.defs.metadata.of_plan", of_plan)
+    space.recipe["datasets"]["x"]["seed"] = 1
+    assert (location.run_tick(), was_locked, space.store.root.is_locked()) == ([True], [True], False)
+
+
+@pytest.mark.parametrize("change", ["none", "a new parameter", "a new place"])
+def test_the_history_works_whatever_dagster_does_to_the_class_that_ours_extends(text_space, monkeypatch, change):
+    store_event = SqliteEventLogStorage.store_event
+    if change == "a new parameter":
+        monkeypatch.setattr(SqliteEventLogStorage, "store_event", lambda self, event, new=0: store_event(self, event))
+    if change == "a new place":
+        monkeypatch.setitem(sys.modules, "sft_assets.defs.quick_event_log", None)  # importing it fails
+    with open_history(dagster_home(text_space.store)) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization("x"))
+        used = type(instance.event_log_storage).__name__
+        assert instance.all_asset_keys() == [dg.AssetKey("x")]
+    assert used == ("QuickEventLog" if change == "none" else "SqliteEventLogStorage")
 
 
 def test_a_build_of_many_subsets_prints_a_few_lines_and_records_only_what_changed(text_space, capsys):

@@ -88,6 +88,23 @@ def test_an_asset_run_by_itself_is_told_of_a_build_that_is_missing_behind_or_dam
     assert ("is damaged" in complaints(), len(given)) == (True, 2)
 
 
+def test_an_asset_that_takes_tokens_is_told_of_those_that_are_out_of_date(text_space):
+    for key in "st":
+        text_space.source(key, [{"text": "a"}])
+    text_space.build().source("t", [{"text": "b b"}])
+
+    @dg.asset
+    def count(tokens) -> None:
+        assert tokens["t"][0].ids[0].tolist() == [10]
+
+    definitions = dg.Definitions.merge(build_definitions(text_space.save()), dg.Definitions(assets=[count]))
+    with dg.DagsterInstance.ephemeral() as instance:
+        job = definitions.resolve_implicit_global_asset_job_def()
+        run = job.execute_in_process(instance=instance, asset_selection=[count.key])
+        warnings = [own.user_message for own in instance.all_logs(run.run_id) if own.level == logging.WARNING]
+    assert warnings == ["t: using its stored tokens, which a build would not (edited: t.jsonl)."]
+
+
 def test_deps_take_assets_in_any_form_and_a_benchmarks_go_before_the_benchmarks(text_space):
     text_space.recipe["sources"] = {key: {"path": f"{key}.jsonl"} for key in "ab"}
     text_space.recipe["benchmarks"] = {"quiz": {"path": "quiz.jsonl"}}

@@ -8,8 +8,8 @@ import dagster as dg
 
 from sft_assets import build_definitions
 from sft_assets.cli.build import run_build
-from sft_assets.defs.launch import dagster_home
 from sft_assets.defs.runs import JOB, range_tags
+from sft_assets_tests.support.history import history
 from sft_assets_tests.support.two_tokenizers import (  # noqa: F401
     FIRST,
     REVERSED,
@@ -18,10 +18,6 @@ from sft_assets_tests.support.two_tokenizers import (  # noqa: F401
     reversed_toy,
     two,
 )
-
-
-def history(space):
-    return dg.DagsterInstance.from_config(str(dagster_home(space.store)))
 
 
 def test_each_tokenizer_has_its_assets_and_checks_though_a_dataset_has_its_name(two):

@@ -33,7 +33,7 @@ def keep_runs_off_the_terminal() -> None:
 
 
 @contextmanager
-def reporting_to(run_log: logging.Logger) -> Iterator[None]:
+def logging_to(run_log: logging.Logger) -> Iterator[None]:
     """Sends the core's log to the run's, and shows a user's mistake as its message alone."""
     core, handler = logging.getLogger("sft_assets"), _ToRunLog(run_log)
     level = core.level

@@ -2,8 +2,11 @@
 
 Dagster's own makes three engines for each asset event, compiles its statements anew and reads the schema. That takes
 about 20 ms, and a run has four such events for each partition.
+
+Dagster doesn't promise to keep that class as it is, so `fits_dagster` is asked before this one is used.
 """
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +18,28 @@ from dagster._core.storage.event_log import SqliteEventLogStorage
 
 _INDEX = "index"  # the database that all runs share
 _BUSY_SECONDS = 30
+# The methods that are overridden or called here, with the parameters that they have in Dagster 1.13.
+_RELIED_ON = {
+    "__init__": ["self", "base_dir", "inst_data"],
+    "from_config_value": ["inst_data", "config_value"],
+    "conn_string_for_shard": ["self", "shard_name"],
+    "run_connection": ["self", "run_id"],
+    "index_connection": ["self"],
+    "has_table": ["self", "table_name"],
+    "store_event": ["self", "event"],
+    "dispose": ["self"],
+}
+_IF_PRESENT = {"_has_asset_key_col_on_connection": ["self", "conn", "column_name"]}  # 1.13.9 has none
+
+
+def fits_dagster() -> bool:
+    """Returns whether Dagster's class still has the methods that `QuickEventLog` was written against."""
+    parent = SqliteEventLogStorage
+    expected = _RELIED_ON | {name: own for name, own in _IF_PRESENT.items() if hasattr(parent, name)}
+    return all(
+        callable(method := getattr(parent, name, None)) and list(inspect.signature(method).parameters) == parameters
+        for name, parameters in expected.items()
+    )
 
 
 class QuickEventLog(SqliteEventLogStorage):

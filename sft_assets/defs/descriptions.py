@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
-from sft_assets.defs.metadata import escape
+from sft_assets.defs.markdown import escape
 from sft_assets.formats import OUTPUTS
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.recipe.curation import NearDedup
@@ -26,66 +26,66 @@ _MOST_KINDS = 3  # that Dagster shows
 _MOST_NAMES = 8
 
 
-class Caption(TypedDict):
+class Description(TypedDict):
     description: str
     kinds: set[str]
 
 
-def of_raw(selection: Selection) -> Caption:
+def of_raw(selection: Selection) -> Description:
     partitions = selection.partitions.values()
-    return Caption(
+    return Description(
         description=f"The files of {_sources(partitions)}, pinned by commit, size and content. No data is copied.",
         kinds=_places(partition.spec for partition in partitions),
     )
 
 
-def of_benchmarks(selection: Selection) -> Caption:
-    return Caption(
+def of_benchmarks(selection: Selection) -> Description:
+    return Description(
         description=f"The test items of {_listed(selection.benchmarks)}, pinned by their files and never trained on.",
         kinds=_places(selection.benchmarks.values()),
     )
 
 
-def of_tokenizer(part: Selection) -> Caption:
-    return Caption(
+def of_tokenizer(part: Selection) -> Description:
+    return Description(
         description=f"{_model(part)}, frozen into a folder with its added tokens and its chat template.",
         kinds={"huggingface"},
     )
 
 
-def of_tokens(part: Selection) -> Caption:
-    return Caption(
+def of_tokens(part: Selection) -> Description:
+    return Description(
         description=f"{_model(part)}'s tokens for each source, with the segments that loss masks are derived from.",
         kinds={"arrow"},
     )
 
 
-def of_curated(target: Target) -> Caption:
+def of_curated(target: Target) -> Description:
     found = []
     if isinstance(dedup := target.spec.dedup, NearDedup):
         found.append(f"near-duplicates at {dedup.near:g}")
     if target.benchmarks:
         found.append(f"rows that hold an item of {_listed(target.benchmarks)}")
-    return Caption(
+    return Description(
         description=f"Leaves out {', and '.join(found)}. Each has its match and its score.",
         kinds={"arrow"},
     )
 
 
-def of_mix(target: Target) -> Caption:
+def of_mix(target: Target) -> Description:
     sources = _sources(target.partitions.values())
-    return Caption(
+    return Description(
         description=f"The plan for {sources}: which rows, how cut, on which side of the split, in what order and pack.",
         kinds={"numpy"},
     )
 
 
-def of_output(format: str) -> Caption:
-    return Caption(description=OUTPUTS[format].description, kinds={_KIND_OF_FORMAT.get(format, "file")})
+def of_output(format: str) -> Description:
+    return Description(description=OUTPUTS[format].description, kinds={_KIND_OF_FORMAT.get(format, "file")})
 
 
-def of_published(target: Target) -> Caption:
-    return Caption(
+def of_published(target: Target) -> Description:
+    return Description(
         description=(
             f"The folder to train from: {_listed(target.formats)}, checked, with the tokenizer, the manifest, "
             "the rejects and the report."
