@@ -31,7 +31,7 @@ bench: $(VENV)/.dev  ## Takes options as ARGS="..."; see benchmarks/run.py --hel
 
 docs: $(VENV)/.run  ## Write the files in docs/ that come from the code
 	$(BIN)/python -m sft_assets.recipe.schema > docs/recipe.schema.json
-	$(BIN)/python -m sft_assets.views.reasons_page > docs/reasons.md
+	$(BIN)/python -m sft_assets.views.reasons_page > docs/reference/reasons.md
 
 readers: export HF_HUB_OFFLINE = 1
 readers: $(VENV)/.dev $(READERS)/.ready  ## Have LLaMA-Factory and streaming read our files. Not part of CI.

@@ -1,6 +1,6 @@
 """Build the shape of the Amber recipe on a Ray cluster that loses workers, and compare it with a local build.
 
-All 99 partitions are there, as small made-up files: RedPajama's in a folder, and the others on a stand-in Hub, where
+All 98 partitions are there, as small made-up files: RedPajama's in a folder, and the others on a stand-in Hub, where
 StarCoder is gated. Both nodes run on this machine, in a network with only loopback where the system allows that.
 """
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 from sft_assets import build
 from sft_assets.tokenizer import auto
 from sft_assets_tests.support import tokenizers
+from sft_assets_tests.support.hub import StandInHub
 from sft_assets_tests.support.workspace import Workspace, build_command
 
 for name in ("DAGSTER_HOME", "SFT_ASSETS_RECIPE", "RAY_ADDRESS"):
@@ -91,6 +93,21 @@ def chatml_eos(space):
 def both_entry_points(request, space):
     """Runs a test of `space` through the function, and again through the command."""
     space.entry_point = request.param
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A stand-in for the Hub, to which its clients are pointed."""
+    hub = StandInHub()
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setattr("sft_assets.sources.hub_client._WAITS", (0, 0, 0))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    yield hub
+    hub.shutdown()
+    hub.server_close()
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-# LLM360's Amber mix: six RedPajama folders, RefinedWeb and StarCoder's 92 folders, as 99 partitions.
+# LLM360's Amber mix: five RedPajama folders, RefinedWeb and StarCoder's 92 folders, as 98 partitions.
 # It is over a trillion tokens: see docs/reference/operating.md before you start it, or give each source a `limit`.
 root: out-amber
 
@@ -8,7 +8,7 @@ tokenizer:
 sources:
   redpajama_v1:
     path: corpus/redpajama_v1   # downloaded beforehand: its Hub repository holds only a script
-    subsets: [arxiv, book, c4, github, stackexchange, wikipedia]
+    subsets: [arxiv, c4, github, stackexchange, wikipedia]   # Amber also had `book`, which has been withdrawn
   refinedweb: {hub: tiiuae/falcon-refinedweb, column: content}
   starcoderdata:
     hub: bigcode/starcoderdata   # gated: accept its terms, and set HF_TOKEN

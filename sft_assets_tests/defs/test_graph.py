@@ -222,7 +222,7 @@ def test_a_team_adds_its_own_assets_and_check(space):
     ]
 
 
-def test_ambers_99_partitions_build_as_one_run(text_space):
+def test_ambers_98_partitions_build_as_one_run(text_space):
     amber = yaml.safe_load((EXAMPLE / "amber.yaml").read_text())
     for name, source in amber["sources"].items():
         source.pop("hub", None)
@@ -233,5 +233,5 @@ def test_ambers_99_partitions_build_as_one_run(text_space):
     result = run(text_space, ["redpajama_v1/arxiv", "starcoderdata/jupyter-structured-clean-dedup"])
     assert result.success, failures(result)
     assert (
-        len({source for source, _ in text_space.rows()}) == len(result.asset_materializations_for_node("tokens")) == 99
+        len({source for source, _ in text_space.rows()}) == len(result.asset_materializations_for_node("tokens")) == 98
     )

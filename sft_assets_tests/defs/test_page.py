@@ -2,11 +2,8 @@
 
 import json
 import re
-import runpy
 import shlex
-import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import yaml
@@ -14,6 +11,7 @@ from dagster.components.testing import create_defs_folder_sandbox
 from tokenizers import Tokenizer
 
 from sft_assets import RecipeComponent
+from sft_assets_tests.support.manual import run_dagster
 from sft_assets_tests.support.workspace import call_cli
 
 PAGE = (Path(__file__).parents[2] / "docs" / "dagster.md").read_text()
@@ -26,12 +24,6 @@ def project(tmp_path, monkeypatch):
         (tmp_path / name).write_text(FILES[name])
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-def run_dagster(command):
-    """Runs a command line in this process, which spares the seconds that Dagster takes to start."""
-    with mock.patch.object(sys, "argv", command), pytest.raises(SystemExit, match=r"^0$"):
-        runpy.run_module(command[0], run_name="__main__")
 
 
 def test_the_ci_job_builds_the_team_project_and_its_command_trains_on_that(project):

@@ -92,6 +92,6 @@ def test_partitions_keep_the_recipes_order():
 
 
 def test_the_real_recipes_load():
-    assert len(select_all(load_recipe(EXAMPLE / "amber.yaml")).targets["amber"].partitions) == 99
+    assert len(select_all(load_recipe(EXAMPLE / "amber.yaml")).targets["amber"].partitions) == 98
     targets = select_all(load_recipe(EXAMPLE / "dolci.yaml")).targets
     assert {name: list(target.partitions) for name, target in targets.items()} == {"dolci": ["think", "tools"]}

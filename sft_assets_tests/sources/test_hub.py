@@ -11,7 +11,7 @@ from huggingface_hub import constants, file_download
 from sft_assets import build
 from sft_assets.core.errors import UserError
 from sft_assets.sources.hub_client import download, open_hub_file
-from sft_assets_tests.support.hub import TOKEN, StandInHub
+from sft_assets_tests.support.hub import TOKEN
 from sft_assets_tests.support.workspace import contents, lines, parquet, run_cli
 
 CARD = """---
@@ -40,20 +40,6 @@ CONFIGS = {
     "large/train.jsonl": words("e"),
     "large/test.jsonl": words("a"),
 }
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = StandInHub()
-    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
-    monkeypatch.setattr("sft_assets.sources.hub_client._WAITS", (0, 0, 0))
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    yield hub
-    hub.shutdown()
-    hub.server_close()
 
 
 def first_ids(space, **source):

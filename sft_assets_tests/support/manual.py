@@ -25,6 +25,7 @@ from pathlib import Path
 from unittest import mock
 
 import jsonschema
+import pytest
 import typer
 import yaml
 
@@ -37,7 +38,7 @@ SCHEMA = json.loads((REPOSITORY / "docs/recipe.schema.json").read_text())
 MODELS = re.compile(r"HuggingFaceTB/SmolLM[\w-]+|allenai/(?:OLMo-2|Olmo-3)[\w-]+|openai-community/gpt2")
 
 
-def blocks(page):
+def blocks_of(page):
     """Returns the language and the text of each fenced block."""
     return re.findall(r"^```(\w*)\n(.*?)^```", (REPOSITORY / page).read_text(), re.DOTALL | re.MULTILINE)
 
@@ -67,6 +68,12 @@ NOT_RUN = {
 }
 
 
+def run_dagster(command):
+    """Runs a command line in this process, which spares the seconds that Dagster takes to start."""
+    with mock.patch.object(sys, "argv", command), pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module(command[0], run_name="__main__")
+
+
 class Reader:
     """Works in the current folder."""
 
@@ -74,7 +81,10 @@ class Reader:
         self.model, self.variables, self.printed = str(model), {}, ""
 
     def follow(self, page):
-        for language, text in blocks(page):
+        self.do(blocks_of(page))
+
+    def do(self, blocks):
+        for language, text in blocks:
             text = MODELS.sub(self.model, text)
             if file := re.match(r"# (at the end of )?(\w+\.(?:yaml|py))\n", text):
                 self.save(Path(file[2]), text, append=bool(file[1]))
@@ -121,13 +131,18 @@ class Reader:
         match shlex.split(line, comments=True):
             case ["cd", folder]:
                 os.chdir(folder)
-            case ["sft-assets", "compat", *arguments]:
+            case ["sft-assets", "compat", *arguments] | ["torchrun", _, _, "-m", "sft_assets", "compat", *arguments]:
                 run_script(arguments)
             case ["sft-assets", *arguments]:
                 return app(arguments, standalone_mode=False)
             case ["python", *arguments]:
                 with mock.patch.object(sys, "argv", arguments):
                     runpy.run_path(arguments[0], run_name="__main__")
+            case [setting, "dagster", *arguments]:
+                sys.modules.pop("sft_assets.definitions", None)  # it reads the setting when it is imported
+                with mock.patch.dict(os.environ, [setting.split("=")]):
+                    run_dagster(["dagster", *arguments])
+                del sys.modules["sft_assets.definitions"]
             case _:
                 subprocess.run(line, shell=True, check=True)
         return None

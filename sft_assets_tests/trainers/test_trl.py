@@ -1,10 +1,8 @@
 """TRL's own trainers take steps on our files, with a tiny random model."""
 
 import re
-import runpy
 import sys
 from importlib import import_module
-from pathlib import Path
 
 import datasets
 import pytest
@@ -14,7 +12,7 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, LlamaForS
 
 from sft_assets.core.errors import UserError
 from sft_assets.trainers.trl import DPOTrainer, KTOTrainer, RewardTrainer
-from sft_assets_tests.support.chats import A, U, numbered_chats
+from sft_assets_tests.support.chats import A, U
 from sft_assets_tests.support.workspace import Workspace
 
 # Nothing follows the end of a turn. TRL would train on what did, and we don't.
@@ -107,19 +105,6 @@ def test_the_sft_losses_are_those_of_trls_own_path_packed_or_not(built):
     assert 1 < len(ours(built, "packs")) < 8
     for name in ("chats", "packs"):
         assert losses(trainer_of(trl.SFTTrainer, built, ours(built, name), **whole)) == pytest.approx(expected, 1e-4)
-
-
-def test_the_sft_snippet_of_the_docs_trains_on_packs_of_2048(space, monkeypatch):
-    space.source("s", numbered_chats(120))
-    space.recipe |= {"root": "demo/out", "datasets": {"sft": space.dataset}}
-    space.build(outputs=["parquet"], max_length=2048, pack=True)
-    page = (Path(__file__).parents[2] / "docs/reference/trainers.md").read_text()
-    (code,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "SFTTrainer" in code]
-    monkeypatch.chdir(space.folder)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", space.folder / "cache")
-    trainer = runpy.run_path(str(space.write("snippet.py", code)))["trainer"]
-    assert trainer.state.global_step == 2
-    assert 2000 < max(map(len, trainer.train_dataset["input_ids"])) <= 2048
 
 
 @pytest.mark.parametrize("kind", [DPOTrainer, RewardTrainer])
