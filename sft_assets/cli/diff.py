@@ -26,7 +26,7 @@ def run_diff(first: Path, second: Path | None) -> Document:
     builds = {name: {"path": one.home, "build": build_name(one.manifest)} for name, one in (("old", old), ("new", new))}
     for name, build in builds.items():
         say(f"{name}: {build['path']} (build {build['build']})", "dim")
-    say(f"{found.rows_in_words}; {found.tokens_in_words}\n", "bold")
+    say(f"{found.headline}\n", "bold")
     _show_sources(found)
     _show_causes(found.causes)
     _show_samples(samples, found.counts or {})

@@ -8,6 +8,7 @@ import numpy as np
 from sft_assets.core.ragged import in_blocks
 from sft_assets.published.build import build_name
 from sft_assets.published.inputs import read_inputs
+from sft_assets.published.manifest import FileEntry, Manifest
 from sft_assets.published.row_table import require_known
 from sft_assets.questions.causes import causes
 from sft_assets.questions.folder import Published
@@ -17,7 +18,9 @@ _CAUSES_IN_A_LINE = 2
 _OF_THE_RELEASE = "{} is from an earlier release, and has no row ids and no record of its files or its sources' keys."
 _BY_TOKENS = "Rows are known by their tokens instead, so one that is tokenized differently counts as removed and added."
 _NO_ROWS = "Its rows can't be compared: that takes an output with tokens, and documents that are not cut into chunks."
-_OTHER_RELEASE = "another release of sft-assets built it, which draws and shuffles rows in its own way"
+_OTHER_RELEASE = "another release of sft-assets built it"
+_OWN_DRAWS = ", which draws and shuffles rows in its own way"
+_SAME_BYTES = "the same bytes in every output"
 _NO_CAUSE = (
     "no recorded input differs. That leaves the version of sft-assets, what a `transform` imports or reads, "
     "and a file that is not hashed, since its source has a `limit`"
@@ -42,13 +45,20 @@ class Diff:
     builds: tuple[str, str]
     counts: dict[str, int] | None  # of written rows; None if they can't be compared
     tokens: Both
+    same_bytes: bool  # in every file of every output
     sources: dict[str, SourceChange]
     causes: list[str]
     lacks: list[str]
     drawn: list[tuple[Change, np.void | None, np.void | None]] = field(default_factory=list)  # old and new ROWs
 
     @property
-    def rows_in_words(self) -> str:
+    def headline(self) -> str:
+        if not self.same_bytes:
+            return f"{self._rows_in_words}; {self._tokens_in_words}"
+        return _SAME_BYTES if self.counts is None else f"{self._rows_in_words}; {_SAME_BYTES}"
+
+    @property
+    def _rows_in_words(self) -> str:
         if self.counts is None:
             return "rows not compared"
         changed = [f"{count:,} {name}" for name, count in self.counts.items() if count and name != "same"]
@@ -56,7 +66,7 @@ class Diff:
         return f"rows {', '.join(changed)}, {same:,} the same" if changed else f"all {same:,} rows the same"
 
     @property
-    def tokens_in_words(self) -> str:
+    def _tokens_in_words(self) -> str:
         old, new = self.tokens.old, self.tokens.new
         return (
             f"train tokens {new - old:+,} ({(new - old) / max(old, 1):+.1%})" if old != new else "as many train tokens"
@@ -66,7 +76,7 @@ class Diff:
     def summary(self) -> str:
         """All of it in one line."""
         more = [f"{len(self.causes) - _CAUSES_IN_A_LINE:,} more"] if len(self.causes) > _CAUSES_IN_A_LINE else []
-        parts = [self.rows_in_words, self.tokens_in_words, *self.causes[:_CAUSES_IN_A_LINE], *more]
+        parts = [self.headline, *self.causes[:_CAUSES_IN_A_LINE], *more]
         return f"since build {self.builds[0]}: {'; '.join(parts)}"
 
 
@@ -89,17 +99,23 @@ def diff(old: Published, new: Published, *, may_read_tokens: bool = True, scratc
         lacks.append(_NO_ROWS if counts is None else _BY_TOKENS)
 
     found = causes(old.manifest, new.manifest, read_inputs(old.folder), read_inputs(new.folder))
+    same_bytes = _output_files(old.manifest) == _output_files(new.manifest)
     if (old.rows is None) != (new.rows is None):
-        found.append(_OTHER_RELEASE)
+        found.append(_OTHER_RELEASE if same_bytes else _OTHER_RELEASE + _OWN_DRAWS)
     return Diff(
         builds=(build_name(old.manifest), build_name(new.manifest)),
         counts=None if counts is None else _by_name(counts.sum(axis=0)),
         tokens=Both(*(sum(own.tokens for own in one.manifest.mix.values()) for one in (old, new))),
+        same_bytes=same_bytes,
         sources={key: _of_source(old, new, key, None if counts is None else counts[n]) for n, key in enumerate(keys)},
         causes=found or ([_NO_CAUSE] if drawn and not lacks else []),
         lacks=lacks,
         drawn=drawn,
     )
+
+
+def _output_files(manifest: Manifest) -> dict[str, FileEntry]:
+    return {name: entry for name, entry in manifest.files.items() if name.partition("/")[0] in manifest.formats}
 
 
 def _table(dataset: Published, rows: np.ndarray, keys: list[str]) -> Table:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from sft_assets.core.rules import DEFAULT_MAX_LENGTH
 from sft_assets.kinds import KINDS
 from sft_assets.published.build import KEPT_BUILDS, build_name
 from sft_assets.published.ledger import summarize_drops
@@ -32,10 +33,13 @@ def show_dataset(dataset: str, store: Store, changes: str | None = None) -> None
     if line := balance_line(manifest):
         say(f"balance: {line}")
     if cut := sum(share.cut for share in manifest.mix.values()):
-        say(f"cut: {cut:,} shortened to max_length {manifest.settings['max_length']}", "yellow")
+        say(f"cut: {cut:,} shortened to max_length {manifest.settings['max_length'] or DEFAULT_MAX_LENGTH}", "yellow")
     _show_lost_tokens(manifest)
     if manifest.shared_prompts:
-        say(f"shared: {manifest.shared_prompts:,} validation rows have a first question that is also in train")
+        say(
+            f"overlap: in {manifest.shared_prompts:,} of the validation rows, the first question is also in train. "
+            "`by: prompt` under `validation` keeps each question on one side."
+        )
     for line in _few(
         [f"{key}: {'; '.join(map(str, counts))}" for key, counts in manifest.rules.items()], "sources' rules"
     ):

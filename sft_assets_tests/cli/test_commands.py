@@ -26,10 +26,11 @@ def test_init_then_build_then_nothing_to_do(tmp_path):
     assert "overwrites nothing" in run_cli("init", "demo", cwd=tmp_path).stderr
 
 
-def test_build_says_how_many_rows_it_cut(space):
-    space.source("s", [*numbered_chats(2), chat(U("Hi"), A("Hello."), U("More?"), A("Tea, " * 200))])
-    space.dataset["max_length"] = 128
-    assert "cut: 1 shortened to max_length 128\n" in call_cli("build", space.save()).stdout
+@pytest.mark.parametrize(("max_length", "shown"), [(128, 128), (None, 4096)])
+def test_build_says_how_many_rows_it_cut_and_to_what_length(space, max_length, shown):
+    space.source("s", [*numbered_chats(2), chat(U("Hi"), A("Hello."), U("More?"), A("Tea, " * 4096))])
+    space.dataset["max_length"] = max_length
+    assert f"cut: 1 shortened to max_length {shown}\n" in call_cli("build", space.save()).stdout
 
 
 def test_build_takes_a_selection_and_shows_the_top_rejects(space):

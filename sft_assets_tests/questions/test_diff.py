@@ -20,6 +20,7 @@ from sft_assets.published.row_table import ROW, ROW_TABLE
 from sft_assets.questions import matching
 from sft_assets.questions.matching import Table, pair_rows
 from sft_assets.stages.changes import changes_of
+from sft_assets.store.root import Root
 from sft_assets_tests.support.answers import answer
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.documents import documents
@@ -151,6 +152,12 @@ def test_a_dataset_of_the_release_is_compared_by_its_tokens(tmp_path, monkeypatc
     assert "is from an earlier release" in found["lacks"][0]
     chunked = run_diff(Path("root/datasets/text"), None)
     assert (chunked["counts"], "can't be compared" in chunked["lacks"][1]) == (None, True)
+
+    root = Root(Path("root"))
+    ordered, shuffled = (changes_of(read_manifest(root.published(name)), root) for name in ("text", "packed"))
+    assert ordered.endswith(": the same bytes in every output; another release of sft-assets built it")
+    assert "same bytes" not in shuffled
+    assert shuffled.endswith("which draws and shuffles rows in its own way")
 
 
 def test_a_rebuild_says_what_changed_in_the_terminal_and_in_the_ui(text_space, capsys):
