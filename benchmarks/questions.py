@@ -16,7 +16,7 @@ from sft_assets.core.ragged import in_blocks
 from sft_assets.pipeline.pins import Pins
 from sft_assets.published.manifest import read_manifest
 from sft_assets.published.row_table import ROW_TABLE
-from sft_assets.questions.folder import reading
+from sft_assets.questions.published_folder import open_published
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import select_all
 from sft_assets.shards.stored import stored_index
@@ -46,7 +46,7 @@ def questions(bench: Bench) -> None:
     read = sum(account.read for account in manifest.sources.values())
     bench.conclude(f"The row table of {read:,} rows: {manifest.files[ROW_TABLE].size / read:.1f} bytes a row.")
 
-    with reading(old) as dataset:
+    with open_published(old) as dataset:
         assert dataset.rows is not None
         for title, fate in (("a written row", 0), ("a rejected row", 2)):
             last = dataset.rows[np.flatnonzero(dataset.rows["fate"] == fate)[-1]]

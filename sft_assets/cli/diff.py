@@ -7,20 +7,20 @@ from sft_assets.cli.document import Document
 from sft_assets.core.errors import UserError
 from sft_assets.published.build import build_name
 from sft_assets.questions.diff import Diff, diff
-from sft_assets.questions.folder import Published, reading
-from sft_assets.questions.matching import Change
+from sft_assets.questions.published_folder import Published, open_published
+from sft_assets.questions.row_pairing import Change
 from sft_assets.questions.samples import Sample, samples_of
 from sft_assets.stages.changes import build_before
 from sft_assets.store.root import Root
 from sft_assets.views import console
 from sft_assets.views.console import say
-from sft_assets.views.text import one_line
+from sft_assets.views.escaping import one_line
 
 _MOST_LINES = 30  # of causes, and of sources
 
 
 def run_diff(first: Path, second: Path | None) -> Document:
-    with reading(second or first) as new, reading(first if second else _folder_before(new)) as old:
+    with open_published(second or first) as new, open_published(first if second else _folder_before(new)) as old:
         found = diff(old, new)
         samples = samples_of(found, old, new) if found.drawn else []
     builds = {name: {"path": one.home, "build": build_name(one.manifest)} for name, one in (("old", old), ("new", new))}

@@ -17,7 +17,7 @@ from sft_assets.formats.dataset import Dataset, open_dataset
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.views import console
 from sft_assets.views.console import say
-from sft_assets.views.parts import shown_parts
+from sft_assets.views.example_parts import shown_parts
 
 _TOTALS = {
     "assistant": ("assistant",),

@@ -1,4 +1,4 @@
-"""`sft-assets preview`"""
+"""`sft-assets preview`: show what a build would make of each source, and write nothing."""
 
 import logging
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import numpy as np
 from sft_assets.cli.document import Document, Failed
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import RuleCount, rule_counts, unused_columns, warnings_of
+from sft_assets.core.shortening import shortened
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.mix_inputs import resolve_rules
 from sft_assets.mixing.recording.plan_warnings import idle_dataset_keys
@@ -30,7 +31,9 @@ from sft_assets.tokenizer.text_encoder import TextEncoder
 from sft_assets.views import console
 from sft_assets.views.charts import abbreviate
 from sft_assets.views.console import say
-from sft_assets.views.estimate import DatasetEstimate, SourceEstimate, estimate_dataset, estimate_source
+from sft_assets.views.dataset_estimate import DatasetEstimate, estimate_dataset
+from sft_assets.views.escaping import one_line
+from sft_assets.views.estimate import SourceEstimate, estimate_source
 from sft_assets.views.forecast import source_forecasts, why_empty
 from sft_assets.views.rule_examples import RuleExample, rule_examples
 
@@ -180,7 +183,7 @@ def _show_benchmark(name: str, spec: BenchmarkSpec, store: Store) -> Document:
     first = items_of(benchmark)[0]
     say(f"\nbenchmark {name}", "bold")
     say(f"{benchmark.items:,} item{'s' * (benchmark.items > 1)}; the first is in {first.file}, row {first.row}:")
-    say("  " + first.text.strip()[:_ITEM_CHARACTERS].replace("\n", "↵") + "…" * (len(first.text) > _ITEM_CHARACTERS))
+    say(f"  {one_line(shortened(first.text.strip(), _ITEM_CHARACTERS))}")
     for warning in benchmark.warnings:
         say(warning.message, "yellow")
     return {"items": benchmark.items, "warnings": [warning.message for warning in benchmark.warnings]}

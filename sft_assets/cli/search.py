@@ -5,12 +5,13 @@ from pathlib import Path
 from rich.text import Text
 
 from sft_assets.cli.document import Document
-from sft_assets.questions.folder import reading
+from sft_assets.core.shortening import shortened
+from sft_assets.questions.published_folder import open_published
 from sft_assets.questions.query import make_query
 from sft_assets.questions.search import Excerpt, search
 from sft_assets.views import console
 from sft_assets.views.console import say
-from sft_assets.views.text import one_line
+from sft_assets.views.escaping import one_line
 
 _SHOWN = 20
 _LONGEST_HIT = 200
@@ -20,7 +21,7 @@ def run_search(path: Path, text: str, is_pattern: bool, trained: bool, limit: in
     query = make_query(text, is_pattern)
     if limit is None and not as_json:
         limit = _SHOWN
-    with reading(path) as dataset:
+    with open_published(path) as dataset:
         found = search(dataset, query, trained_only=trained, limit=limit, excerpts=0 if as_json else limit or 0)
     for match, excerpt in zip(found.matches, found.excerpts, strict=False):
         say(f"{match.split} {match.index}  {match.source}:{match.file}:{match.row}", "cyan")
@@ -38,6 +39,6 @@ def run_search(path: Path, text: str, is_pattern: bool, trained: bool, limit: in
 
 
 def _show(excerpt: Excerpt) -> None:
-    hit = excerpt.hit[:_LONGEST_HIT] + "…" * (len(excerpt.hit) > _LONGEST_HIT)
+    hit = shortened(excerpt.hit, _LONGEST_HIT)
     line = Text.assemble("    ", one_line(excerpt.before), (one_line(hit), "bold reverse"), one_line(excerpt.after))
     console.out.print(line, soft_wrap=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from sft_assets.cli.document import Document
 from sft_assets.core.drops import REASONS
 from sft_assets.published.manifest import Manifest
-from sft_assets.questions.folder import reading
+from sft_assets.questions.published_folder import open_published
 from sft_assets.questions.trace import Trace, parse_origin, trace
 from sft_assets.views.console import say, show_warning
 
@@ -14,7 +14,7 @@ _MOST_EXAMPLES = 20
 
 
 def run_trace(path: Path, origin: str) -> Document:
-    with reading(path) as dataset:
+    with open_published(path) as dataset:
         traced = trace(dataset, *parse_origin(dataset, origin))
     fate = f"{traced.fate}, {traced.reason}" if traced.reason else traced.fate
     say(f"{traced.source}, {traced.file}, row {traced.row}: {fate}", "bold")

@@ -1,4 +1,4 @@
-"""`sft-assets ui`"""
+"""`sft-assets ui`: hand this process over to `dagster dev`."""
 
 import os
 import signal

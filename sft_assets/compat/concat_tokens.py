@@ -8,14 +8,13 @@ from pathlib import Path
 
 from msgspec import structs
 
+from sft_assets.compat.output_files import move_into_place, report_rows
 from sft_assets.compat.script import (
     as_auto_tokenizer,
     frozen_into,
     inputs_of,
     local_workers,
-    move_into_place,
     plan_of,
-    report_rows,
     selection_of,
     working_store,
     write_checked,

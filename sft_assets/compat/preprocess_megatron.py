@@ -16,17 +16,14 @@ import numpy as np
 from msgspec import structs
 
 from sft_assets.compat.megatron_tokenizers import TYPES, tokenizer_section
+from sft_assets.compat.output_files import move_into_place, report_rows
 from sft_assets.compat.ranks import Ranks
+from sft_assets.compat.rows_read import RowsRead, all_candidates, are_written
 from sft_assets.compat.script import (
-    RowsRead,
-    all_candidates,
-    are_written,
     frozen_into,
     inputs_of,
     local_workers,
-    move_into_place,
     plan_of,
-    report_rows,
     selection_of,
     source_at,
     working_store,

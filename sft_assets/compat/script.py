@@ -2,27 +2,18 @@
 
 import dataclasses
 import shutil
-import signal
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import warnings_of
-from sft_assets.mixing.catalog import Catalog
-from sft_assets.mixing.job import Job
 from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.plan import Plan
-from sft_assets.mixing.selecting.candidates import read_candidates, usable
 from sft_assets.pipeline.pins import Pins
-from sft_assets.published.ledger import LEDGER
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.section import explain
 from sft_assets.recipe.selection import Selection, Target, select_all
@@ -35,7 +26,6 @@ from sft_assets.stages.pin import Pinned, save_pins
 from sft_assets.stages.read_back import read_files
 from sft_assets.stages.tokenize import tokenize
 from sft_assets.stages.write import MakeWriter, write_files
-from sft_assets.store.atomic import new_file
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo
 from sft_assets.views import console
@@ -107,43 +97,6 @@ def inputs_of(target: Target, tokenizer: TokenizerInfo, store: Store, workers: W
     return MixInputs.of(target, tokenize_or_fail(pinned, tokenizer, store, workers), tokenizer, store.root)
 
 
-@dataclass(frozen=True)
-class RowsRead:
-    """Every row of sources that give one example a row, in the order read. All arrays are [rows]."""
-
-    source: np.ndarray
-    candidate: np.ndarray  # or -1, if it was dropped in tokenizing
-    reason: np.ndarray  # for those
-
-    @classmethod
-    def of(cls, candidates: np.ndarray, catalog: Catalog) -> "RowsRead":
-        shards, rows = [candidates["shard"]], [candidates["row"]]
-        reasons = [np.full(len(candidates), "", object)]
-        for number in range(len(catalog.entries)):
-            drops = catalog.shard(number).rejected
-            shards.append(np.full(len(drops), number, np.uint32))
-            rows.append(drops.field("row").to_numpy())
-            reasons.append(drops.field("reason").to_numpy(zero_copy_only=False))
-        shard = np.concatenate(shards)
-        order = np.lexsort((np.concatenate(rows), shard))
-        source_of_shard = np.array([entry.source for entry in catalog.entries])
-        candidate = np.where(order < len(candidates), order, -1)  # the drops come after the candidates
-        return cls(source_of_shard[shard[order]], candidate, np.concatenate(reasons)[order])
-
-
-def are_written(numbers: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """Returns, for numbers as `RowsRead.candidate` has them, whether each is of a usable candidate."""
-    is_candidate = numbers >= 0
-    written = np.zeros(len(numbers), bool)
-    written[is_candidate] = usable(candidates)[numbers[is_candidate]]
-    return written
-
-
-def all_candidates(inputs: MixInputs) -> np.ndarray:
-    """Returns every shard's candidates in one table, from which a script lists its own order."""
-    return read_candidates(Job.of(inputs, Path()), range(len(inputs.catalog.entries)))
-
-
 def plan_of(planner: Planner, inputs: MixInputs, store: Store) -> Plan:
     plan = write_plan(planner, inputs, uuid.uuid4().hex, store, Workers(InProcess()))
     save_plan(plan, store)
@@ -157,38 +110,3 @@ def write_checked(name: str, plan: Plan, format: str, writer: MakeWriter, worker
     if problem := read_files(name, plan, format, folder, workers).problem:
         raise UserError(f"{name}: integrity failed: {problem}.")
     return folder
-
-
-def move_into_place(moves: dict[Path, Path]) -> None:
-    """Moves files to their targets. Each is first put beside its target, and no Ctrl-C comes between the renames."""
-    with ExitStack() as afterwards, ExitStack() as renames:
-        for source, target in moves.items():
-            shutil.move(source, renames.enter_context(new_file(target, synced=True)))
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        afterwards.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-
-
-def report_rows(plan: Plan, ledger: Path) -> None:
-    """Says what became of the rows, and leaves the ledger if it has any."""
-    for key, account in plan.record.accounts.items():
-        share = plan.record.contributions[key]
-        counts = {f"rejected as {reason}": count for reason, count in account.rejected.items()}
-        tokens = plan.record.tokens[key]
-        in_no_chunk = tokens.cut.get("wrap", 0) + tokens.unused.get("tail", 0)
-        counts |= {"unused": account.unused, "cut": share.cut, "tokens left out of the chunks": in_no_chunk}
-        others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-        console.say(f"{key}: {account.read:,} rows read, {account.written:,} written{others}")
-        for warning in warnings_of(key, plan.record.findings[key]):
-            console.show_warning(warning.message)
-    if leave_ledger(plan, ledger):
-        console.say(f"The rejected rows are in {ledger}.")
-
-
-def leave_ledger(plan: Plan, ledger: Path) -> bool:
-    """Puts the plan's ledger at this path if it has any rows, and returns whether it has. An older one is removed."""
-    has_rows = pq.read_metadata(plan.folder / LEDGER).num_rows > 0
-    if has_rows:
-        move_into_place({plan.folder / LEDGER: ledger})
-    else:
-        ledger.unlink(missing_ok=True)
-    return bool(has_rows)

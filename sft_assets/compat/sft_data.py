@@ -7,16 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.compat.output_files import move_into_place, report_rows
+from sft_assets.compat.rows_read import RowsRead, all_candidates, are_written
 from sft_assets.compat.script import (
-    RowsRead,
-    all_candidates,
-    are_written,
     as_auto_tokenizer,
     inputs_of,
     local_workers,
-    move_into_place,
     plan_of,
-    report_rows,
     selection_of,
     source_at,
     working_store,

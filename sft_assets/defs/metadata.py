@@ -23,7 +23,8 @@ from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.views.charts import length_chart
-from sft_assets.views.text import marked_lines, printable
+from sft_assets.views.escaping import printable
+from sft_assets.views.segment_lines import marked_lines
 
 Metadata = dict[str, Any]
 _MOST_FILES = 20

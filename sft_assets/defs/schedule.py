@@ -13,7 +13,7 @@ from sft_assets.pipeline.location import store_for
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import select_all
-from sft_assets.views.text import printable
+from sft_assets.views.escaping import printable
 
 
 def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: LoadedGraph, names: Names) -> dg.ScheduleDefinition:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import dagster as dg
 
 from sft_assets.core.errors import UserError
+from sft_assets.core.shortening import shortened
 from sft_assets.defs.attempts import FAILS, RETRY_HOURS, Attempts, Failure, Failures
 from sft_assets.defs.names import Names
 from sft_assets.defs.planned_runs import PlannedRun, plan_runs
@@ -19,11 +20,11 @@ from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import section_of, tokens_label
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.loading import inputs_fingerprint
-from sft_assets.views.text import printable
+from sft_assets.views.escaping import printable
 
 _HASHED_BYTES = 1 << 30  # about a second's worth. Past it, a file that was only touched counts as changed.
 _MOST_NAMED = 5
-_TAG_LENGTH = 250
+_TAG_LENGTH = 249  # before the `…`
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def plan_tick(
     tick_id = uuid.uuid4().hex[:8]
     for turn, run in enumerate(plan_runs(selection, work, avoided), 1):
         changes = _changes(run, work)
-        tags = {TURN: f"{tick_id}/{turn}", WHY: _shortened(first_few(changes))}
+        tags = {TURN: f"{tick_id}/{turn}", WHY: shortened(first_few(changes), _TAG_LENGTH)}
         tick.requests.append(_request(run, tags | attempts.tags(run.keys, run.datasets), selection, loaded, names))
         tick.changes.extend(changes)
     return tick
@@ -183,7 +184,3 @@ def _changes(run: PlannedRun, work: dict[str | None, Pending]) -> list[str]:
 
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _TAG_LENGTH else f"{text[: _TAG_LENGTH - 1]}…"

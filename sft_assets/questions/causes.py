@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from sft_assets.core.shortening import first_difference, shortened
 from sft_assets.published.inputs import Input, Inputs
 from sft_assets.published.manifest import Manifest
 
@@ -51,17 +52,10 @@ def _of_keys(prefix: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[
 
 
 def _differing_parts(before: str, after: str) -> Iterator[str]:
-    """Yields two values, each shortened to the place where they start to differ if it is long."""
+    """Returns two values, each shortened to the place where they start to differ if it is long."""
     alike = first_difference(before, after)
     start = max(alike - _LONGEST_VALUE // 3, 0) if max(len(before), len(after)) > _LONGEST_VALUE else 0
-    stop = start + _LONGEST_VALUE
-    for value in (before, after):
-        yield "…" * (start > 0) + value[start:stop] + "…" * (stop < len(value))
-
-
-def first_difference(one: str, other: str) -> int:
-    places = (place for place, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(places, min(len(one), len(other)))
+    return (shortened(value, _LONGEST_VALUE, start) for value in (before, after))
 
 
 def _of_sources(old: Manifest, new: Manifest) -> Iterator[str]:

@@ -11,8 +11,8 @@ from sft_assets.published.inputs import read_inputs
 from sft_assets.published.manifest import FileEntry, Manifest
 from sft_assets.published.row_table import require_known
 from sft_assets.questions.causes import causes
-from sft_assets.questions.folder import Published
-from sft_assets.questions.matching import Change, Table, pair_rows
+from sft_assets.questions.published_folder import Published
+from sft_assets.questions.row_pairing import Change, Table, pair_rows
 
 _CAUSES_IN_A_LINE = 2
 _OF_THE_RELEASE = "{} is from an earlier release, and has no row ids and no record of its files or its sources' keys."
@@ -28,7 +28,7 @@ _NO_CAUSE = (
 
 
 @dataclass(frozen=True)
-class Both:
+class OldAndNew:
     old: float
     new: float
 
@@ -36,15 +36,15 @@ class Both:
 @dataclass(frozen=True)
 class SourceChange:
     counts: dict[str, int] | None
-    tokens: Both  # in training, like the share
-    share: Both
+    tokens: OldAndNew  # in training, like the share
+    share: OldAndNew
 
 
 @dataclass(frozen=True)
 class Diff:
     builds: tuple[str, str]
     counts: dict[str, int] | None  # of written rows; None if they can't be compared
-    tokens: Both
+    tokens: OldAndNew
     same_bytes: bool  # in every file of every output
     sources: dict[str, SourceChange]
     causes: list[str]
@@ -74,7 +74,7 @@ class Diff:
 
     @property
     def summary(self) -> str:
-        """All of it in one line."""
+        """Returns the whole comparison as one line."""
         more = [f"{len(self.causes) - _CAUSES_IN_A_LINE:,} more"] if len(self.causes) > _CAUSES_IN_A_LINE else []
         parts = [self.headline, *self.causes[:_CAUSES_IN_A_LINE], *more]
         return f"since build {self.builds[0]}: {'; '.join(parts)}"
@@ -105,7 +105,7 @@ def diff(old: Published, new: Published, *, may_read_tokens: bool = True, scratc
     return Diff(
         builds=(build_name(old.manifest), build_name(new.manifest)),
         counts=None if counts is None else _by_name(counts.sum(axis=0)),
-        tokens=Both(*(sum(own.tokens for own in one.manifest.mix.values()) for one in (old, new))),
+        tokens=OldAndNew(*(sum(own.tokens for own in one.manifest.mix.values()) for one in (old, new))),
         same_bytes=same_bytes,
         sources={key: _of_source(old, new, key, None if counts is None else counts[n]) for n, key in enumerate(keys)},
         causes=found or ([_NO_CAUSE] if drawn and not lacks else []),
@@ -137,6 +137,6 @@ def _of_source(old: Published, new: Published, key: str, counts: np.ndarray | No
     shares = [one.manifest.mix.get(key) for one in (old, new)]
     return SourceChange(
         counts=None if counts is None else _by_name(counts),
-        tokens=Both(*(own.tokens if own else 0 for own in shares)),
-        share=Both(*(own.share if own else 0.0 for own in shares)),
+        tokens=OldAndNew(*(own.tokens if own else 0 for own in shares)),
+        share=OldAndNew(*(own.share if own else 0.0 for own in shares)),
     )

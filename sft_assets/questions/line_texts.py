@@ -12,8 +12,8 @@ from sft_assets.core.array_files import map_array
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, are_among, distinct, in_blocks
 from sft_assets.formats import messages
-from sft_assets.questions.folder import Published
-from sft_assets.questions.query import Literal, Query
+from sft_assets.questions.published_folder import Published
+from sft_assets.questions.query import PlainText, Query
 
 _SCAN_BYTES = 1 << 24
 _ANSWERS = ("chosen", "rejected", "completion", "text")
@@ -63,17 +63,17 @@ class LineTexts:
     def _lines_to_read(self, query: Query, split: str) -> Iterator[int]:
         """Yields the lines that may have a hit. A literal is looked for in their bytes, as JSON would write it."""
         lines = self._lines(split)
-        if not isinstance(query, Literal):
+        if not isinstance(query, PlainText):
             return iter(range(len(lines)))
-        escaped = Literal(*(msgspec.json.encode(spelling)[1:-1].decode() for spelling in query.spellings))
-        return map(int, escaped.holders(lines))
+        escaped = PlainText(*(msgspec.json.encode(spelling)[1:-1].decode() for spelling in query.spellings))
+        return map(int, escaped.texts_with_hit(lines))
 
     def _rows_of(self, split: str, piece: int) -> Iterator[dict[str, Any]]:
         if self._dataset.manifest.has_whole_rows:
             return iter([self._row(split, piece)])
         row, file, _ = self._dataset.indexes[split].pieces[piece].item()
         origin = dict(zip(messages.ORIGIN, (*self._dataset.files[file], row), strict=True))
-        numbers = Literal(msgspec.json.encode(origin)[1:-1].decode()).holders(self._lines(split))
+        numbers = PlainText(msgspec.json.encode(origin)[1:-1].decode()).texts_with_hit(self._lines(split))
         rows = (self._row(split, number) for number in numbers.tolist())
         return (own for own in rows if origin.items() <= own.items())
 

@@ -16,11 +16,11 @@ class Query(Protocol):
         """Returns where the first hit starts and stops."""
         ...
 
-    def holders(self, texts: Ragged) -> np.ndarray:
+    def texts_with_hit(self, texts: Ragged) -> np.ndarray:
         """Returns the numbers of the texts that have a hit. They are UTF-8, but may start or end inside a character."""
         ...
 
-    def or_as(self, rewrite: Callable[[str], str]) -> "Query":
+    def or_rewritten(self, rewrite: Callable[[str], str]) -> "Query":
         """Returns a query that also finds its text as `rewrite` would have stored it."""
         ...
 
@@ -30,14 +30,14 @@ def make_query(text: str, is_pattern: bool) -> Query:
         raise UserError("The text to search for is empty.")
     if text.encode(errors="replace").decode() != text:
         raise UserError("The text to search for is not UTF-8.")
-    return Pattern(text) if is_pattern else Literal(text)
+    return Pattern(text) if is_pattern else PlainText(text)
 
 
 def decoded(texts: Ragged) -> Iterator[str]:
     return (str(text.data, "utf-8", "replace") for text in texts)
 
 
-class Literal:
+class PlainText:
     def __init__(self, *spellings: str) -> None:
         self.spellings = list(dict.fromkeys(filter(None, spellings)))
 
@@ -45,7 +45,7 @@ class Literal:
         found = ((text.find(spelling), len(spelling)) for spelling in self.spellings)
         return min(((start, start + length) for start, length in found if start >= 0), default=None)
 
-    def holders(self, texts: Ragged) -> np.ndarray:
+    def texts_with_hit(self, texts: Ragged) -> np.ndarray:
         found = [np.empty(0, np.int64)]
         for needle in map(str.encode, self.spellings):
             for starts in _occurrences(needle, texts.values):
@@ -53,8 +53,8 @@ class Literal:
                 found.append(distinct(owners[starts + len(needle) <= texts.offsets[owners + 1]]))
         return distinct(np.concatenate(found))
 
-    def or_as(self, rewrite: Callable[[str], str]) -> "Literal":
-        return Literal(*self.spellings, *map(rewrite, self.spellings))
+    def or_rewritten(self, rewrite: Callable[[str], str]) -> "PlainText":
+        return PlainText(*self.spellings, *map(rewrite, self.spellings))
 
 
 def _occurrences(needle: bytes, data: np.ndarray) -> Iterator[np.ndarray]:
@@ -78,8 +78,8 @@ class Pattern:
 
         self.span_in = BoundedPattern("--regex", pattern).search
 
-    def holders(self, texts: Ragged) -> np.ndarray:
+    def texts_with_hit(self, texts: Ragged) -> np.ndarray:
         return np.flatnonzero([bool(self.span_in(text)) for text in decoded(texts)])
 
-    def or_as(self, rewrite: Callable[[str], str]) -> "Pattern":
+    def or_rewritten(self, rewrite: Callable[[str], str]) -> "Pattern":
         return self

@@ -6,8 +6,8 @@ from sft_assets.core.batch import BATCH_TOKENS, Batch, cut_by_tokens
 from sft_assets.core.ragged import positions_in
 from sft_assets.core.splitmix import splitmix
 from sft_assets.published.row_table import ROW, RowFate
-from sft_assets.questions.folder import Published
-from sft_assets.questions.texts import token_format
+from sft_assets.questions.dataset_texts import token_format
+from sft_assets.questions.published_folder import Published
 from sft_assets.questions.token_texts import TokenTexts
 
 

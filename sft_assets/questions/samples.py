@@ -6,13 +6,13 @@ import numpy as np
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import in_blocks
+from sft_assets.core.shortening import first_difference, shortened
 from sft_assets.published.row_table import ROW_TABLE, RowFate
-from sft_assets.questions.causes import first_difference
+from sft_assets.questions.dataset_texts import texts_of
 from sft_assets.questions.diff import Diff
-from sft_assets.questions.folder import Published
-from sft_assets.questions.matching import Change
+from sft_assets.questions.published_folder import Published
+from sft_assets.questions.row_pairing import Change
 from sft_assets.questions.search import excerpt_of
-from sft_assets.questions.texts import texts_of
 from sft_assets.questions.token_texts import TokenTexts
 from sft_assets.questions.trace import record_at, trace
 
@@ -29,7 +29,7 @@ class Sample:
     detail: list[str]
 
 
-class _Side:
+class _Build:
     def __init__(self, dataset: Published) -> None:
         self.dataset = dataset
         self.texts = texts_of(dataset)
@@ -45,7 +45,7 @@ class _Side:
 
 
 def samples_of(diff: Diff, old: Published, new: Published) -> list[Sample]:
-    before, after = _Side(old), _Side(new)
+    before, after = _Build(old), _Build(new)
     samples = []
     for change, was, now in diff.drawn:
         side, record = (before, was) if now is None else (after, now)
@@ -56,15 +56,14 @@ def samples_of(diff: Diff, old: Published, new: Published) -> list[Sample]:
             detail = [f"{RowFate(was['fate']).name} → {RowFate(now['fate']).name}"]
         else:
             detail = _how_tokens_differ(before, was, after, now)
-        text = side.texts.opening(*side.first_piece(record)).strip()
-        text = text[:_OPENING] + "…" * (len(text) > _OPENING)
+        text = shortened(side.texts.opening(*side.first_piece(record)).strip(), _OPENING)
         source, file = side.dataset.files[int(record["file"])]
         samples.append(Sample(change.name, source, file, int(record["row"]), text, detail))
     return samples
 
 
 def _why_absent(holder: Published, record: np.void, other: Published, change: Change) -> list[str]:
-    """Says what the other build did with a row that only `holder` wrote, if it read it at all."""
+    """Returns what the other build did with a row that only `holder` wrote, if it read it at all."""
     found = _unwritten(holder, record, other)
     if found is None:
         return []
@@ -88,7 +87,7 @@ def _unwritten(holder: Published, record: np.void, other: Published) -> np.void 
     return in_place if in_place is not None and not in_place["id"] else None
 
 
-def _how_tokens_differ(before: _Side, was: np.void, after: _Side, now: np.void) -> list[str]:
+def _how_tokens_differ(before: _Build, was: np.void, after: _Build, now: np.void) -> list[str]:
     """Compares a row's first piece in two builds, if both have tokens and neither cuts documents apart."""
     seen = []
     for side, record in ((before, was), (after, now)):

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from sft_assets.core.errors import Damaged
-from sft_assets.questions.folder import Published
+from sft_assets.questions.dataset_texts import texts_of
+from sft_assets.questions.published_folder import Published
 from sft_assets.questions.query import Query
-from sft_assets.questions.texts import texts_of
 
 
 class Match(msgspec.Struct, frozen=True, gc=False):
@@ -31,7 +31,7 @@ class Excerpt:
 
 
 @dataclass
-class Found:
+class SearchResult:
     by_source: Counter[str] = field(default_factory=Counter)  # all the matches
     matches: list[Match] = field(default_factory=list)  # the first of them
     excerpts: list[Excerpt] = field(default_factory=list)  # beside the first of those
@@ -39,9 +39,9 @@ class Found:
 
 def search(
     dataset: Published, query: Query, *, trained_only: bool = False, limit: int | None = None, excerpts: int = 0
-) -> Found:
+) -> SearchResult:
     """Counts every match, lists the first `limit` in the examples' order, and gives some of those in their context."""
-    texts, found = texts_of(dataset), Found()
+    texts, found = texts_of(dataset), SearchResult()
     query = texts.adapted(query)
     for split in dataset.indexes:
         for pieces in filter(len, texts.find(query, split, trained_only)):

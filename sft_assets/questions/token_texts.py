@@ -13,7 +13,7 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, distinct, offsets_of
 from sft_assets.core.segments import SegmentKind, loss_mask
 from sft_assets.formats.dataset import Dataset
-from sft_assets.questions.folder import Published
+from sft_assets.questions.published_folder import Published
 from sft_assets.questions.query import Query, decoded
 from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, unsound_file
 from sft_assets.tokenizer.reference import Reference
@@ -30,7 +30,7 @@ class TokenTexts:
         self._of_thread = threading.local()
 
     def adapted(self, query: Query) -> Query:
-        return query.or_as(self._normalized)
+        return query.or_rewritten(self._normalized)
 
     def find(self, query: Query, split: str, trained_only: bool) -> Iterator[np.ndarray]:
         index = self._dataset.indexes[split]
@@ -82,7 +82,7 @@ class TokenTexts:
         index, found = self._dataset.indexes[split], []
         for part in cut_by_tokens(index.token_offsets, examples, BATCH_TOKENS):
             for texts, owners in self._spell(table, self.pieces(split, part), trained_only):
-                found.append(index.starts["piece"][part.start] + owners[query.holders(texts)])
+                found.append(index.starts["piece"][part.start] + owners[query.texts_with_hit(texts)])
         return distinct(np.concatenate(found))
 
     def _spell(self, table: pa.Array, pieces: Batch, trained_only: bool) -> Iterator[tuple[Ragged, np.ndarray]]:

@@ -11,7 +11,7 @@ from sft_assets.core.errors import Damaged, UserError, suggest
 from sft_assets.core.ragged import distinct
 from sft_assets.published.ledger import LEDGER, find_drop
 from sft_assets.published.row_table import ROW_TABLE, RowFate, require_known
-from sft_assets.questions.folder import Published
+from sft_assets.questions.published_folder import Published
 
 _NO_TABLE = (
     "This dataset is from an earlier release, and has no table of rows. It can't say why a row is unused, "
@@ -118,7 +118,7 @@ def _rejected(traced: Trace, drop: Drop) -> Trace:
 
 
 def _what_is_missing(dataset: Published, record: np.void) -> str | None:
-    """Says what a dataset lacks of a row that it holds."""
+    """Returns what a dataset lacks of a row that it holds."""
     losses = {
         f"it is cut to max_length {dataset.manifest.row_length}": record["cut"],
         "it gave several examples, of which some are left out": record["partial"],

@@ -9,7 +9,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.published.build import build_name
 from sft_assets.published.manifest import Manifest
 from sft_assets.questions.diff import diff
-from sft_assets.questions.folder import reading
+from sft_assets.questions.published_folder import open_published
 from sft_assets.stages.builds import build_folder, kept_builds
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.root import Root
@@ -36,7 +36,7 @@ def note_changes(manifest: Manifest, root: Root) -> None:
     if before is None or (kept and (kept.build, kept.before) == (build_name(manifest), before.name)):
         return
     try:
-        with reading(before) as old, reading(build_folder(manifest, root)) as new:
+        with open_published(before) as old, open_published(build_folder(manifest, root)) as new:
             summary = diff(old, new, may_read_tokens=False, scratch=root.scratch).summary
     except (UserError, OSError) as error:
         summary = f"since build {before.name}: not compared. {error}"

@@ -42,7 +42,7 @@ from sft_assets.store.records import encode_record
 from sft_assets.store.seals import Seal, seal_folder, seals_under
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import RECORD, FrozenTokenizer, TokenizerInfo, load_info, require_sound
-from sft_assets.views.card import render_card
+from sft_assets.views.dataset_card import render_card
 from sft_assets.views.report import render_report
 from sft_assets.workers.workers import Workers
 

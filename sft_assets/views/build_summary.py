@@ -10,9 +10,9 @@ from sft_assets.published.ledger import summarize_drops
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.store.store import Store
 from sft_assets.views import console
+from sft_assets.views.balance_table import balance_line
 from sft_assets.views.console import say
-from sft_assets.views.parts import balance_line
-from sft_assets.views.text import one_line
+from sft_assets.views.escaping import one_line
 
 _MOST_REASONS = 5
 _MOST_LINES = 12  # of each sort. The report and the manifest have them all.

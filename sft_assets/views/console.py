@@ -1,4 +1,4 @@
-"""The terminal. Nothing that comes from data is read as markup or as an escape sequence."""
+"""Print to the terminal. Nothing that comes from data is read as markup or as an escape sequence."""
 
 import io
 import logging
@@ -13,7 +13,8 @@ from rich.text import Text
 
 from sft_assets.tokenizer.decode import DecodedSegment
 from sft_assets.views.charts import abbreviate
-from sft_assets.views.text import COLOURS, marked_lines, printable
+from sft_assets.views.escaping import printable
+from sft_assets.views.segment_lines import COLOURS, marked_lines
 from sft_assets.workers.progress import Advance, Meter
 
 for stream in (sys.stdout, sys.stderr):
@@ -54,7 +55,7 @@ def show_segments(shown: Sequence[DecodedSegment], figures: str = "") -> None:
 
 
 def size(count: float) -> str:
-    """1234567 -> 1.23 MB"""
+    """Formats a count of bytes: 1234567 -> 1.23 MB."""
     text = abbreviate(count)
     return f"{text[:-1]} {text[-1].replace('B', 'G')}B" if text[-1].isalpha() else f"{text} B"
 

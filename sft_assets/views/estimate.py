@@ -9,13 +9,8 @@ import numpy as np
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Finding, Note, merge_findings, rule_counts, unused_columns
-from sft_assets.core.rules import Rules
-from sft_assets.formats import OUTPUTS
 from sft_assets.kinds import kind_of
-from sft_assets.mixing.mix_inputs import resolve_rules
-from sft_assets.mixing.selecting.weights import passes_by_source, sampled_shares
 from sft_assets.recipe.checks import Checks
-from sft_assets.recipe.selection import Target
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.shards.tally import Tally, add_tallies
 from sft_assets.shards.unit_encoder import EncodedUnit, UnitEncoder
@@ -24,7 +19,6 @@ from sft_assets.sources.raw import RawSource
 from sft_assets.sources.readers import read_units
 from sft_assets.sources.units import Blank, naming_file_in_errors
 from sft_assets.tokenizer.decode import DecodedSegment
-from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.tokenizer.text_encoder import EngineMismatch, TextEncoder
 
 _SAMPLE_BYTES, _SAMPLE_ROWS, _SAMPLE_FILES = 1 << 19, 1000, 50
@@ -76,26 +70,6 @@ class SourceEstimate:
 
 
 @dataclass(frozen=True)
-class DatasetEstimate:
-    max_length: int | None
-    overlong: dict[str, float]  # the share of each source's rows
-    rows: float  # that fit, before sampling and repeating
-    examples: float
-    tokens: float
-    sizes: dict[str, float]  # bytes by format
-
-    def summary(self) -> dict[str, Any]:
-        """Returns what `preview --json` gives."""
-        return {
-            "examples": round(self.examples),
-            "tokens": round(self.tokens),
-            "bytes": {format: round(size) for format, size in self.sizes.items()},
-            "max_length": self.max_length,
-            "overlong": self.overlong,
-        }
-
-
-@dataclass(frozen=True)
 class _FileSample:
     file: DataFile
     items: list[Any]
@@ -126,9 +100,7 @@ def _estimate_source(
     if spec.limit:
         scale = min(scale, spec.limit / tally.read)
     entries = ((unit.shard, entry) for unit in units for entry in range(unit.tally.examples))
-    shown = [
-        encoder.decode_parts(shard, entry, _SEGMENT_CHARACTERS) for shard, entry in islice(entries, max(examples, 0))
-    ]
+    shown = [encoder.decode_parts(shard, entry, _SEGMENT_CHARACTERS) for shard, entry in islice(entries, examples)]
     findings = spec.unsettled(merge_findings([*raw.findings, *tally.findings]))
     lengths = np.concatenate([kind.sequence_lengths(unit.shard.ids.lengths, unit.shard.columns) for unit in units])
     return SourceEstimate(raw, tally, lengths, scale, shown, findings, is_whole or tally.read == spec.limit)
@@ -163,44 +135,3 @@ def _sample(raw: RawSource, spec: SourceSpec, factor: int) -> tuple[list[_FileSa
         raise UserError("found no rows at the start of its files.")
     is_whole = number == len(raw.listing.files) and not may_go_on and seen <= wanted
     return samples, max(raw.size / max(size, 1), 1) * seen / min(seen, wanted), is_whole
-
-
-def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[str, SourceEstimate]) -> DatasetEstimate:
-    """Estimates a dataset's size. It takes an overlong row as cut at `max_length`, and ignores duplicates."""
-    spec = target.spec
-    sources = {key: estimates[key] for key in target.partitions}
-    rules = resolve_rules(target, {key: source.raw.shape for key, source in sources.items()}, tokenizer)
-    limit = rules.max_length or 2**32
-    rows, examples_by_source, tokens, counted, overlong = {}, {}, {}, {}, {}
-    for key, source in sources.items():
-        lengths = _lengths_with_separators(source, rules)
-        overlong[key] = float((lengths > limit).mean()) if len(lengths) else 0.0
-        kept = lengths[lengths <= limit] if rules.overlong == "drop" else np.minimum(lengths, limit)
-        pieces = len(kept)
-        if rules.split_every and not kind_of(source.raw.shape).has_mask:
-            kept, pieces, overlong[key] = lengths, int(np.ceil(lengths / limit).sum()), 0.0
-        rows[key], examples_by_source[key] = len(kept) * source.scale, pieces * source.scale
-        tokens[key] = float(kept.sum()) * source.scale * _stored_over_longest(source)
-        counted[key] = int(tokens[key] * (1 if spec.shares_count == "tokens" else source.tally.mask_ratio))
-
-    sampled = sampled_shares(target, rows)
-    passes = passes_by_source(target, {key: int(counted[key] * sampled[key]) for key in sources})
-    epochs = {key: sampled[key] * passes[key] * spec.epochs for key in sources}
-    total = sum(tokens[key] * epochs[key] for key in sources)
-    if rules.chunk or rules.packed:
-        examples = total / (rules.row_length or 1)
-    else:
-        examples = sum(examples_by_source[key] * epochs[key] for key in sources)
-    sizes = {format: OUTPUTS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}
-    return DatasetEstimate(rules.max_length, overlong, sum(rows.values()), examples, total, sizes)
-
-
-def _stored_over_longest(source: SourceEstimate) -> float:
-    """Returns how many tokens a source has for each that `lengths` counts: 1, but for pairs."""
-    return source.tally.tokens / max(int(source.lengths.sum()), 1)
-
-
-def _lengths_with_separators(source: SourceEstimate, rules: Rules) -> np.ndarray:
-    if kind_of(source.raw.shape).takes_separators:
-        return source.lengths + len(rules.prefix) + len(rules.suffix)
-    return source.lengths

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sft_assets.published.manifest import Manifest, rejected_by_reason
+from sft_assets.views.balance_table import balance_rows
 from sft_assets.views.charts import abbreviate
-from sft_assets.views.parts import balance_rows
 
 SEGMENT_MEANINGS = {
     "markup": "What the template adds: role markers, tool lists and any default system prompt.",
@@ -25,7 +25,7 @@ _ONE_EXAMPLE = {
     "votes": "Each is a prompt and an answer, labelled good or bad.",
     "prompts": "Each ends where the model's answer would start.",
 }
-_LEANINGS = {
+_BALANCE_ADVICE = {
     "chosen_longer": "If this is far from half, the model may learn to prefer a length.",
     "good": "If this is far from half, weigh the two labels in the trainer.",
 }
@@ -68,8 +68,8 @@ def headline_figures(manifest: Manifest) -> Iterator[Figure]:
     label = "row rejected" if rejected == 1 else "rows rejected"
     yield Figure(f"{rejected:,}", label, f"Of {read:,} read. Filtered rows and duplicates count too.")
     for row in balance_rows(manifest)[:1]:
-        first = row.leanings[0]
-        yield Figure(f"{first.share:.1%}", first.words, _LEANINGS[first.name])
+        first = row.groups[0]
+        yield Figure(f"{first.share:.1%}", first.words, _BALANCE_ADVICE[first.name])
     if not chunk:
         yield from _padding(manifest)
 

@@ -6,7 +6,8 @@ from sft_assets.checks.verdicts import Verdict, check_tally
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.mix import Validation
 from sft_assets.recipe.selection import Target
-from sft_assets.views.estimate import DatasetEstimate, SourceEstimate
+from sft_assets.views.dataset_estimate import DatasetEstimate
+from sft_assets.views.estimate import SourceEstimate
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The way from what a dataset read to what it wrote, in rows and in tokens."""
+"""Account for a dataset's rows and tokens step by step, from those read to those written."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ def row_funnel(manifest: Manifest) -> list[Step]:
 
 
 def token_funnel(manifest: Manifest) -> list[Step]:
-    """Returns the same for the tokens of the rows that were tokenized, or nothing for a manifest without them."""
+    """Returns the funnel of the tokenized rows' tokens, or nothing for a manifest without them."""
     accounts = manifest.tokens
     if not accounts:
         return []

@@ -16,10 +16,12 @@ from sft_assets.published.manifest import Manifest
 from sft_assets.tokenizer.decode import decode_segments
 from sft_assets.tokenizer.reference import Reference
 from sft_assets.views import charts
+from sft_assets.views.balance_table import balance_rows
+from sft_assets.views.escaping import printable
+from sft_assets.views.example_parts import shown_parts
 from sft_assets.views.figures import SEGMENT_MEANINGS, headline_figures, is_partly_trained, mix_columns
 from sft_assets.views.funnel import row_funnel, token_funnel
-from sft_assets.views.parts import balance_rows, shown_parts
-from sft_assets.views.text import COLOURS, printable
+from sft_assets.views.segment_lines import COLOURS
 
 if TYPE_CHECKING:
     from sft_assets.views.side_by_side import Comparison

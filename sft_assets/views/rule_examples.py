@@ -1,12 +1,11 @@
 """For `preview`: the first row that each of a source's rules acts on, before and after."""
 
 import json
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
+from sft_assets.core.shortening import first_difference, shortened
 from sft_assets.kinds.base import RowKind
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.rules.base import RuleFailed
@@ -69,7 +68,7 @@ def _before_and_after(step: Step, kind: RowKind) -> tuple[list[str], list[str]]:
     is_columns = isinstance(step.before, dict)
     before = _column_lines(step.before) if is_columns else list[_Line](kind.texts(step.before))
     if step.outcome.left_out:
-        return _shortened([step.outcome.culprit] if step.outcome.culprit else before, []), []
+        return _first_lines([step.outcome.culprit] if step.outcome.culprit else before, []), []
     if not is_columns:
         after = list[_Line](kind.texts(step.outcome.value))
     elif len(step.outcome.value) == 1:
@@ -78,7 +77,7 @@ def _before_and_after(step: Step, kind: RowKind) -> tuple[list[str], list[str]]:
         after = [(f"row {number}", _as_json(row)) for number, row in enumerate(step.outcome.value, 1)]
     removed = [line for line in before if line not in after]
     added = [line for line in after if line not in before]
-    return _shortened(removed, added), _shortened(added, removed)
+    return _first_lines(removed, added), _first_lines(added, removed)
 
 
 def _column_lines(row: dict[str, Any]) -> list[_Line]:
@@ -89,13 +88,11 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
 
 
-def _shortened(lines: list[_Line], others: list[_Line]) -> list[str]:
+def _first_lines(lines: list[_Line], others: list[_Line]) -> list[str]:
     """Returns the first lines, each cut to the stretch in which it starts to differ from the other side's."""
     shown = []
     for index, (name, text) in enumerate(lines[:_MOST_LINES]):
         other = others[index][1] if index < len(others) and others[index][0] == name else ""
-        same = sum(1 for _ in takewhile(bool, map(operator.eq, text, other)))
-        start = max(same - _BEFORE_THE_CHANGE, 0)
-        stretch = "…" * (start > 0) + text[start : start + _CHARACTERS] + "…" * (len(text) > start + _CHARACTERS)
-        shown.append(f"{name}: {stretch}".replace("\n", "↵"))
+        start = max(first_difference(text, other) - _BEFORE_THE_CHANGE, 0)
+        shown.append(f"{name}: {shortened(text, _CHARACTERS, start)}".replace("\n", "↵"))
     return shown + [f"and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +13,31 @@ from sft_assets.published.manifest import Manifest, MatchSample, rejected_by_rea
 
 Marked = list[tuple[str, bool]]  # a text in pieces, each with whether it is shared
 
-_SCORES = {
-    "contaminated": "The score is the share of the item's words that the row holds.",
-    "near_duplicate": "The score is the share of their runs of five words that both have.",
-}
-# For each reason: its title, what its matches are, and the recipe's key and subkey for its threshold.
-_KINDS = {
-    "contaminated": ("Contaminated rows", "The benchmark's item", "decontaminate", "coverage"),
-    "near_duplicate": ("Near-duplicates", "Kept", "dedup", "near"),
+
+class _Wording(NamedTuple):
+    title: str
+    match_label: str
+    score_meaning: str
+    key: str  # these two are where the recipe has the threshold
+    subkey: str
+
+
+_WORDINGS = {
+    "contaminated": _Wording(
+        "Contaminated rows",
+        "The benchmark's item",
+        "The score is the share of the item's words that the row holds.",
+        "decontaminate",
+        "coverage",
+    ),
+    "near_duplicate": _Wording(
+        "Near-duplicates", "Kept", "The score is the share of their runs of five words that both have.", "dedup", "near"
+    ),
 }
 
 
 @dataclass(frozen=True)
-class Pair:
+class MarkedPair:
     sample: MatchSample
     left: Marked
     right: Marked
@@ -37,18 +50,18 @@ class Comparison:
     score_meaning: str
     threshold: str  # as the recipe would have it, or empty if the manifest doesn't say
     count: int  # of stored rows left out, so not of those that `transform` made of a row that stays
-    pairs: list[Pair]  # from the lowest score, which is the nearest to the threshold
+    pairs: list[MarkedPair]  # from the lowest score, which is the nearest to the threshold
 
 
 def comparisons_of(manifest: Manifest) -> Iterator[Comparison]:
     counts = rejected_by_reason(manifest.sources.values())
-    for reason, (title, label, key, subkey) in _KINDS.items():
+    for reason, (title, label, score_meaning, key, subkey) in _WORDINGS.items():
         samples = sorted((one for one in manifest.matches if one.reason == reason), key=lambda one: one.score)
         setting = manifest.settings.get(key)
         threshold = f"{subkey}: {setting[subkey]}" if isinstance(setting, dict) else ""
         if samples:
-            pairs = [Pair(sample, *mark_shared(sample.text, sample.matched_text)) for sample in samples]
-            yield Comparison(title, label, _SCORES[reason], threshold, counts[reason], pairs)
+            pairs = [MarkedPair(sample, *mark_shared(sample.text, sample.matched_text)) for sample in samples]
+            yield Comparison(title, label, score_meaning, threshold, counts[reason], pairs)
 
 
 def mark_shared(text: str, other: str) -> tuple[Marked, Marked]:

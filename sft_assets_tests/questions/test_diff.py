@@ -17,8 +17,8 @@ from sft_assets.core.splitmix import splitmix
 from sft_assets.defs.history import open_history
 from sft_assets.published.manifest import read_manifest
 from sft_assets.published.row_table import ROW, ROW_TABLE
-from sft_assets.questions import matching
-from sft_assets.questions.matching import Table, pair_rows
+from sft_assets.questions import row_pairing
+from sft_assets.questions.row_pairing import Table, pair_rows
 from sft_assets.stages.changes import changes_of
 from sft_assets.store.root import Root
 from sft_assets_tests.support.answers import answer
@@ -52,7 +52,7 @@ def test_rows_pair_off_as_multisets_do(shared, olds, news):
         return (next(counts) & next(counts)).total()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(matching, "BUCKET_ROWS", 16)
+        patch.setattr(row_pairing, "BUCKET_ROWS", 16)
         counts = pair_rows(table(shared + olds), table(shared + news), sources=2).counts
     same, added, removed, retokenized, moved = counts.sum(axis=0)
     assert same == in_both(lambda id, content, file, fate: (id, content, fate))

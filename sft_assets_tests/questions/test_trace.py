@@ -17,7 +17,7 @@ from sft_assets.cli.trace import run_trace
 from sft_assets.core.errors import Damaged, UserError
 from sft_assets.published.manifest import read_manifest
 from sft_assets.published.row_table import ROW_TABLE, RowFate
-from sft_assets.questions.folder import reading
+from sft_assets.questions.published_folder import open_published
 from sft_assets.questions.trace import parse_origin, trace
 from sft_assets_tests.support.answers import answer
 from sft_assets_tests.support.chats import A, U, chat
@@ -62,7 +62,7 @@ OTHERS = st.fixed_dictionaries(
 
 
 def traced(folder, origin):
-    with reading(folder) as dataset:
+    with open_published(folder) as dataset:
         return trace(dataset, *parse_origin(dataset, origin))
 
 
@@ -89,7 +89,7 @@ def test_every_row_has_one_fate_and_the_fates_add_up(tmp_path_factory, toy, odd_
                 holders[origin].append({"split": split, "index": index})
     ledger = {(drop["source"], drop["file"], drop["row"]): (drop["reason"], drop["detail"]) for drop in space.ledger}
     rows, unused_tokens = defaultdict(Counter), defaultdict(Counter)
-    with reading(space.published) as dataset:
+    with open_published(space.published) as dataset:
         for (source, name), own in files.items():
             for row, line in enumerate([*own, ""], 1):
                 origin = parse_origin(dataset, f"{source}:{name}:{row}")
@@ -206,7 +206,7 @@ def test_a_dataset_of_the_release_answers_what_it_can():
 
     for name in ("chat", "text"):
         accounts, fates = read_manifest(RELEASE / name).sources, Counter()
-        with reading(RELEASE / name) as dataset:
+        with open_published(RELEASE / name) as dataset:
             for file, (source, _) in enumerate(dataset.files):
                 for row in range(1, accounts[source].read + 1):
                     found = trace(dataset, file, row)

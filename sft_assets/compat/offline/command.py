@@ -11,20 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.compat.offline import sampling
+from sft_assets.compat.offline.arguments import handlers_for, parse
 from sft_assets.compat.offline.config import DataConfig, DatasetConfig, SplitShares, load_config
-from sft_assets.compat.offline.flags import handlers_for, parse
 from sft_assets.compat.offline.records import Records, RecordWriter, common_schema
-from sft_assets.compat.offline.tokenizer import changed_tokenizer
-from sft_assets.compat.script import (
-    RowsRead,
-    all_candidates,
-    leave_ledger,
-    local_workers,
-    plan_of,
-    source_at,
-    tokenize_or_fail,
-    working_store,
-)
+from sft_assets.compat.offline.tokenizer_changes import changed_tokenizer
+from sft_assets.compat.output_files import leave_ledger
+from sft_assets.compat.rows_read import RowsRead, all_candidates
+from sft_assets.compat.script import local_workers, plan_of, source_at, tokenize_or_fail, working_store
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import warnings_of
 from sft_assets.formats.parquet_shards import split_folder

@@ -47,7 +47,7 @@ class Published:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Published]:
+def open_published(path: Path) -> Iterator[Published]:
     """Opens the dataset that a path lies in. Raises at the end if a build has replaced it meanwhile."""
     home = _home_of(path)
     dataset = Published(home, read_manifest(home))

@@ -7,8 +7,8 @@ import numpy as np
 
 from sft_assets.core.errors import Damaged
 from sft_assets.formats import FORMATS, messages
-from sft_assets.questions.folder import Published
 from sft_assets.questions.line_texts import LineTexts
+from sft_assets.questions.published_folder import Published
 from sft_assets.questions.query import Query
 from sft_assets.questions.token_texts import TokenTexts
 
@@ -16,7 +16,10 @@ _QUICKEST_FIRST = ("megatron", "olmo", "freqsft", "parquet", "megatron_bridge", 
 
 
 class Texts(Protocol):
-    """A hit lies within one stretch of one piece: of a row, or of as much of a row as one example holds."""
+    """A dataset's text, to search and to quote.
+
+    A piece is a row, or as much of a row as one example holds. Its text is one or more stretches, and no hit spans two.
+    """
 
     def adapted(self, query: Query) -> Query:
         """Returns the query as it must be to find its text here."""

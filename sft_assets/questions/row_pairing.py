@@ -58,7 +58,7 @@ class Pairing:
     samples: list[Drawn]
 
 
-class _Run(NamedTuple):
+class _Changed(NamedTuple):
     """Rows that changed in one way."""
 
     change: Change
@@ -78,22 +78,22 @@ class _Run(NamedTuple):
 def pair_rows(old: Table, new: Table, sources: int, scratch: Path | None = None) -> Pairing:
     counts, samples = np.zeros((sources, len(Change)), np.int64), list[Drawn]()
     with TemporaryDirectory(prefix="sft-assets-", dir=scratch) as folder:
-        for run in _runs(old, new, Path(folder)):
-            wanted = SAMPLES - counts[:, run.change].sum()
-            if wanted > 0 and run.change != Change.same:
-                samples += run.draw(wanted)
-            counts[:, run.change] += np.bincount(run.entries["source"], minlength=sources)
+        for changed in _changes(old, new, Path(folder)):
+            wanted = SAMPLES - counts[:, changed.change].sum()
+            if wanted > 0 and changed.change != Change.same:
+                samples += changed.draw(wanted)
+            counts[:, changed.change] += np.bincount(changed.entries["source"], minlength=sources)
     return Pairing(counts, sorted(samples))
 
 
-def _runs(old: Table, new: Table, folder: Path) -> Iterator[_Run]:
+def _changes(old: Table, new: Table, folder: Path) -> Iterator[_Changed]:
     blocks = list(in_blocks(max(len(old.rows), len(new.rows)), BUCKET_ROWS))
     count = len(blocks)
     for number, block in enumerate(blocks):
         before, after = _entries(old, block), _entries(new, block)
         # Most rebuilds leave most rows where they were, and those need no sorting.
         unmoved = _are_alike(before, after)
-        yield _Run(Change.same, after[: len(unmoved)].compress(unmoved))
+        yield _Changed(Change.same, after[: len(unmoved)].compress(unmoved))
         for side, entries in (("old", before), ("new", after)):
             is_left = entries["fate"] <= RowFate.val
             is_left[: len(unmoved)] &= ~unmoved
@@ -104,7 +104,7 @@ def _runs(old: Table, new: Table, folder: Path) -> Iterator[_Run]:
             gather((folder / f"{side}{number}" for number in range(count)), _ENTRY, bucket, count)
             for side in ("old", "new")
         )
-        yield from _runs_in_bucket(before, after)
+        yield from _changes_in_bucket(before, after)
 
 
 def _entries(table: Table, block: slice) -> np.ndarray:
@@ -124,14 +124,14 @@ def _are_alike(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.logical_and.reduce([*are_equal, after["fate"] <= RowFate.val])
 
 
-def _runs_in_bucket(before: np.ndarray, after: np.ndarray) -> Iterator[_Run]:
+def _changes_in_bucket(before: np.ndarray, after: np.ndarray) -> Iterator[_Changed]:
     for change, fields in _ROUNDS:
         if len(before) and len(after):
             olds, news = _pairs(_keys(before, fields), _keys(after, fields))
-            yield _Run(change, after.take(news), before["position"][olds])
+            yield _Changed(change, after.take(news), before["position"][olds])
             before, after = _without(before, olds), _without(after, news)
-    yield _Run(Change.removed, before)
-    yield _Run(Change.added, after)
+    yield _Changed(Change.removed, before)
+    yield _Changed(Change.added, after)
 
 
 def _without(entries: np.ndarray, indexes: np.ndarray) -> np.ndarray:

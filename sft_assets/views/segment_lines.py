@@ -1,10 +1,10 @@
-"""Users' text made safe to show, and segments laid out as lines."""
+"""Lay out an example's segments as labelled lines, for the terminal and the Dagster UI."""
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from sft_assets.tokenizer.decode import DecodedSegment
+from sft_assets.views.escaping import printable
 
 # One palette for the terminal, the report and the UI.
 COLOURS = {
@@ -18,7 +18,6 @@ COLOURS = {
     "end_of_turn": "#f85149",
     "text": "#2ea043",
 }
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def marked_lines(
@@ -44,13 +43,3 @@ def _wrap(text: str, width: int) -> Iterator[str]:
     visible = printable(text).replace("\n", "↵\n")
     for line in visible.removesuffix("\n").split("\n"):
         yield from textwrap.wrap(line, width, drop_whitespace=False) or [""]
-
-
-def one_line(text: str) -> str:
-    """Returns a text that is safe to show, with its line breaks as `↵`."""
-    return printable(text).replace("\n", "↵")
-
-
-def printable(text: str) -> str:
-    """Escapes the characters that could drive a terminal or reorder a line."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -13,10 +13,10 @@ from sft_assets.published.build import build_name
 from sft_assets.published.inputs import INPUTS, RECIPE, Input, Inputs
 from sft_assets.published.ledger import LEDGER
 from sft_assets.published.manifest import Manifest
+from sft_assets.views.balance_table import balance_line
+from sft_assets.views.escaping import printable
 from sft_assets.views.figures import is_partly_trained
 from sft_assets.views.funnel import Step, row_funnel, token_funnel
-from sft_assets.views.parts import balance_line
-from sft_assets.views.text import printable
 
 _SPLIT_NAMES = {"train": "train", "val": "validation"}
 # The outputs that `load_dataset` can read, the best first. It takes one type of file from a card, so a card names one.
