@@ -39,6 +39,10 @@ class FirstRows:
     objects: list[Row]  # those that are objects, with lower-case keys
     columns: list[str]
 
+    @property
+    def listed_columns(self) -> str:
+        return ", ".join(self.columns[:20]) or "(none)"
+
     def unused(self, used: Iterable[str | None]) -> tuple[Finding, ...]:
         """Returns a finding for each column besides these."""
         names = {name.lower() for name in used if name}
@@ -61,7 +65,7 @@ class RowReader(Protocol):
 
 
 class _PlainRows:
-    """Takes a row for its own content, and gives it no id."""
+    """Reads a row as it is stored, and gives it no id."""
 
     def read(self, row: Any) -> Row:
         if not isinstance(row, dict):
@@ -116,6 +120,8 @@ class Fit:
 
 
 class RowKind(ABC):
+    """One kind of row. The methods come in the order in which a build calls them, and most have a default."""
+
     has_mask = False  # some of its tokens are not trained
     has_prompts = False  # its rows ask something, and have a `prompt_hash`
     takes_separators = False  # a dataset puts its `bos` and `eos` round each example
@@ -190,8 +196,8 @@ class RowKind(ABC):
     def fit(self, stored: StoredExamples, rules: Rules) -> Fit:
         """Cuts a shard's examples to a dataset's length."""
 
-    def leanings(self, parts: Parts) -> dict[str, np.ndarray]:
-        """Returns each way in which an example can lean, such as `good`, with whether each of these examples does."""
+    def balance_groups(self, parts: Parts) -> dict[str, np.ndarray]:
+        """Returns each group that the manifest's `balance` counts, such as `good`, with which examples are in it."""
         return {}
 
     @abstractmethod

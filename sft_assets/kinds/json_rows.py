@@ -11,7 +11,7 @@ from sft_assets.core.errors import ROW_ERRORS
 from sft_assets.kinds import KINDS
 from sft_assets.kinds.prompted import Prompted
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.answered import Vote, answered
+from sft_assets.rows.answered import answered
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.openai_shape import Turn, to_call, to_turn
@@ -112,21 +112,21 @@ class _PromptsApart(_Templated):
     _kind: Prompted
 
     def examples(self, content: Any, count: int) -> list[Any]:
-        prompt, answers = self._kind.asked(content)
+        prompt, answers = self._kind.prompt_and_answers(content)
         prepared = self._preparer.prepared
         answers = [prepared(Conversation(answer)).messages for answer in answers]
         return [self._kind.with_parts(content, prepared(self._with_source_arguments(prompt)), answers)]
 
     def to_row(self, example: Any) -> Row:
-        prompt, answers = self._kind.asked(example)
+        prompt, answers = self._kind.prompt_and_answers(example)
         parts = zip(self._kind.layout.parts, (prompt.messages, *answers), strict=True)
         row: Row = {name: self._turns(own) if prompt.templated else own[0].content for name, own in parts}
-        if isinstance(example, Vote):
-            row["label"] = example.label
+        if self._kind.layout.has_label:
+            row["label"] = self._kind.label_of(example)
         return row | _context(prompt)
 
     def _meaning(self, content: Any) -> Any:
-        prompt, answers = self._kind.asked(content)
+        prompt, answers = self._kind.prompt_and_answers(content)
         return [_meaning_of(answered(prompt, answer)) for answer in answers or [[]]]
 
 

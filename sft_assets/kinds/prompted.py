@@ -1,7 +1,8 @@
 """What pairs, votes and prompts have in common: a prompt that is all context, and any answers apart from it."""
 
+import dataclasses
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,19 @@ from msgspec.structs import replace
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
 from sft_assets.core.encoded_rows import EncodedRows
-from sft_assets.core.layouts import Layout, Part
+from sft_assets.core.layouts import Layout, Part, Parts
 from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
-from sft_assets.kinds.answer_fits import cut_segments, fit_answers, stored_parts
-from sft_assets.kinds.base import Fit, RowEncoder, RowKind, StoredExamples
+from sft_assets.kinds.base import Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.chat import Chat, TemplateEncoder
 from sft_assets.kinds.idle_keys import idle_keys
-from sft_assets.recipe.source import SourceSpec, TextOptions
+from sft_assets.kinds.prompted_parts import cut_segments, fit_answers, part_columns, stored_parts
+from sft_assets.recipe.source import ChatOptions, SourceSpec, TextOptions
 from sft_assets.rows.answered import answered
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.edits import FindEdits, edit_conversation
-from sft_assets.rows.identity import prompt_hash
+from sft_assets.rows.identity import answers_id, prompt_hash
 from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.rows.texts import RoleText, conversation_texts
 from sft_assets.sources.raw import Shape
@@ -38,7 +39,7 @@ class Prompted(RowKind):
     roles = Chat.roles
 
     @abstractmethod
-    def asked(self, content: Any) -> Asked:
+    def prompt_and_answers(self, content: Any) -> Asked:
         """Returns a content's prompt and its answers."""
 
     @abstractmethod
@@ -46,19 +47,32 @@ class Prompted(RowKind):
         """Returns a content with another prompt and other answers."""
 
     @abstractmethod
-    def encode(self, encoder: AnswerEncoder, contents: Sequence[Any]) -> EncodedRows: ...
+    def row_parser(self, options: ChatOptions) -> Callable[[Any], Any]:
+        """Returns the function that makes a content of a stored row, or raises `RowRejected`."""
+
+    def label_of(self, content: Any) -> bool | None:
+        return None
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return _Reader(self, spec.chat_options)
+
+    def encode(self, encoder: AnswerEncoder, contents: Sequence[Any]) -> EncodedRows:
+        layout = self.layout
+        encoded, lengths = encoder.encode_answers(list(map(self.prompt_and_answers, contents)), len(layout.answers))
+        labels = np.array([self.label_of(contents[row]) for row in encoded.rows], bool) if layout.has_label else None
+        return dataclasses.replace(encoded, columns=part_columns(Parts(layout, lengths, labels)))
 
     def texts(self, content: Any) -> list[RoleText]:
-        prompt, answers = self.asked(content)
+        prompt, answers = self.prompt_and_answers(content)
         return conversation_texts(answered(prompt, [message for answer in answers for message in answer]))
 
     def edit_texts(self, content: Any, edit: FindEdits) -> Any:
-        prompt, answers = self.asked(content)
+        prompt, answers = self.prompt_and_answers(content)
         edited = [edit_conversation(Conversation(answer), edit).messages for answer in answers]
         return self.with_parts(content, edit_conversation(prompt, edit), edited)
 
     def has_something_to_train(self, content: Any) -> bool:
-        _, answers = self.asked(content)
+        _, answers = self.prompt_and_answers(content)
         are_alike = len(answers) == 2 and answers[0] == answers[1]
         return not are_alike and not any(all(map(is_blank, answer)) for answer in answers)
 
@@ -66,7 +80,7 @@ class Prompted(RowKind):
         return _OnPrompt(rule, self)
 
     def prompt_hash(self, content: Any) -> int:
-        return prompt_hash(self.asked(content)[0])
+        return prompt_hash(self.prompt_and_answers(content)[0])
 
     def token_inputs(self, tokenizer: TokenizerInfo) -> dict[str, str]:
         return super().token_inputs(tokenizer) | {"the chat template": tokenizer.template_fingerprint}
@@ -93,6 +107,18 @@ class Prompted(RowKind):
         return cut_segments(segments, stored_parts(self.layout, stored_lengths, columns), rules.max_length)
 
 
+class _Reader:
+    def __init__(self, kind: Prompted, options: ChatOptions) -> None:
+        self._kind, self._parse = kind, kind.row_parser(options)
+
+    def read(self, row: Any) -> Any:
+        return self._parse(row)
+
+    def identify(self, content: Any) -> int:
+        prompt, answers = self._kind.prompt_and_answers(content)
+        return answers_id(prompt, list(answers), self._kind.label_of(content))
+
+
 class _OnPrompt(Rule):
     """A rule of conversations that acts on a prompt, and so on all of its answers alike."""
 
@@ -101,14 +127,15 @@ class _OnPrompt(Rule):
         self._rule, self._kind = rule, kind
 
     def apply(self, value: Any) -> Outcome | None:
-        prompt, answers = self._kind.asked(value)
+        prompt, answers = self._kind.prompt_and_answers(value)
         outcome = self._rule.apply(answered(prompt, [Message("assistant")]))  # it checks that an answer has a prompt
         if outcome is None:
             return None
         messages = [replace(message, trainable=False) for message in outcome.value.messages[:-1]]
-        return replace(outcome, value=self._kind.with_parts(value, replace(outcome.value, messages=messages), answers))
+        edited = replace(outcome.value, messages=messages)
+        return replace(outcome, value=self._kind.with_parts(value, edited, answers))
 
 
-def keys_without_effect(spec: SourceSpec, keys: Sequence[str], kind: str) -> tuple[Finding, ...]:
+def idle_text_keys(spec: SourceSpec, keys: Sequence[str], kind: str) -> tuple[Finding, ...]:
     """Returns a finding for each key of text that the source sets, and for each of these."""
     return idle_keys(spec, [*TextOptions.model_fields, *keys], f"on {kind}")

@@ -7,7 +7,7 @@ import numpy as np
 from sft_assets.core.layouts import Layout, Parts
 from sft_assets.core.ragged import groups_of, offsets_of, positions_in
 from sft_assets.core.rules import Rules
-from sft_assets.kinds.answer_fits import stored_parts
+from sft_assets.kinds.prompted_parts import stored_parts
 from sft_assets.mixing.catalog import Catalog
 
 # Under this mean length, an index for each token costs less than a turn of Python for each piece.

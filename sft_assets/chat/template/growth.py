@@ -116,7 +116,8 @@ class _Tracer:
         name = getattr(node, "name", None) or getattr(node.node, "attr", None) or getattr(node.node, "name", "")
         arguments = [*node.args, *(keyword.value for keyword in node.kwargs)]
         copies = self.trace(node.node) | self._largest(arguments)
-        if name == "format" or (name in _PADDING and not all(map(_is_narrow, arguments))) or copies[name] > 1:
+        pads_widely = name in _PADDING and not all(map(_is_narrow, arguments))
+        if name == "format" or pads_widely or copies[name] > 1:
             raise _Explodes
         if name in ("length", "count"):
             return Copies()

@@ -1,8 +1,8 @@
-"""Stand-ins for the row's text, which a template can pass on but can't see into.
+"""Proxies for symbolic tracing: stand-ins for the row's text, which a template can pass on but can't see into.
 
-A veil has no text in it, only slots, and by default whatever is done to it raises `NoFrame`. Some things are safe for
+A proxy has no text in it, only slots, and by default whatever is done to it raises `NoFrame`. Some things are safe for
 any text: joining it, writing it, and trimming white space. A question, such as whether it holds `</think>`, is answered
-as if the slots were the text, and is recorded. So a rendering with veils is that of every row that gives the same
+as if the slots were the text, and is recorded. So a rendering with proxies is that of every row that gives the same
 answers.
 """
 
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from sft_assets.chat.template.slots import SLOT, NoFrame, Origin, number_of, slot_for
 
-_LONGEST_VEIL = 2**16
+_LONGEST_PROXY = 2**16
 _LONGEST_ARGUMENT = 64
 _MOST_QUESTIONS = 4096
 
@@ -28,7 +28,7 @@ class Question(NamedTuple):
 
 
 class Rewriting(NamedTuple):
-    """A slot whose text is made from another's value, as by `tojson`. It starts and ends with ink too."""
+    """A slot whose text is made from another's value, as by `tojson`. It too has no white space at its ends."""
 
     write: Callable[[Any], str]
     source: int
@@ -36,7 +36,7 @@ class Rewriting(NamedTuple):
 
 @dataclass
 class Trace:
-    """What one rendering did with its veils."""
+    """What one rendering did with its proxies."""
 
     origins: list[Origin]  # of the row's slots. Those of the rewritings are numbered after them.
     questions: list[Question] = field(default_factory=list)
@@ -45,8 +45,9 @@ class Trace:
     def ask(self, ask: Callable[[str], Any], subject: str) -> Any:
         if len(self.questions) >= _MOST_QUESTIONS:
             raise NoFrame
-        self.questions.append(Question(ask, subject, ask(subject)))
-        return self.veiled(self.questions[-1].answer)
+        answer = ask(subject)
+        self.questions.append(Question(ask, subject, answer))
+        return self.proxied(answer)
 
     def rewrite(self, write: Callable[[Any], str], slot: str) -> str:
         self.rewritings.append(Rewriting(write, number_of(slot)))
@@ -58,17 +59,17 @@ class Trace:
             number = self.rewritings[number - len(self.origins)].source
         return number
 
-    def veiled(self, value: Any) -> Any:
-        """Returns a copy of JSON-like data with a veil in place of each text that has slots."""
+    def proxied(self, value: Any) -> Any:
+        """Returns a copy of JSON-like data with a proxy in place of each text that has slots."""
         if isinstance(value, dict):
-            return {key: self.veiled(item) for key, item in value.items()}
+            return {key: self.proxied(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return type(value)(map(self.veiled, value))
+            return type(value)(map(self.proxied, value))
         if not isinstance(value, str) or not (slot := SLOT.search(value)):
             return value
         number = number_of(slot[0])
         is_object = number < len(self.origins) and self.origins[number][0] == "object"
-        return VeiledObject(value) if is_object else VeiledText(value)
+        return ObjectProxy(value) if is_object else TextProxy(value)
 
 
 TRACE: ContextVar[Trace] = ContextVar("trace")
@@ -78,12 +79,12 @@ def _refuse(*_: Any) -> NoReturn:
     raise NoFrame
 
 
-class Veil:
+class Proxy:
     __slots__ = ("spelling",)
     example: Any  # a value of the type that it stands for
 
     def __init__(self, spelling: str) -> None:
-        if len(spelling) > _LONGEST_VEIL:
+        if len(spelling) > _LONGEST_PROXY:
             raise NoFrame
         self.spelling = spelling
 
@@ -93,13 +94,13 @@ class Veil:
     __eq__ = __hash__ = __str__ = __repr__ = __len__ = __iter__ = __getitem__ = _refuse
 
 
-class VeiledObject(Veil):
+class ObjectProxy(Proxy):
     """A tool or a call's arguments, with at least one key. It can only be written whole."""
 
     example = {"key": "value"}
 
 
-class VeiledText(Veil):
+class TextProxy(Proxy):
     example = "text"
     METHODS = frozenset(
         {"strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "replace", "startswith", "endswith"}
@@ -110,14 +111,14 @@ class VeiledText(Veil):
         require_small(*args)
         ask = methodcaller(method, *args)
         if method.endswith("strip") and all(chars is None or chars.isspace() for chars in args):
-            return VeiledText(ask(self.spelling))  # it stops at a slot, as it would at the slot's ink
+            return TextProxy(ask(self.spelling))  # it stops at a slot, as it would at the slot's text
         return TRACE.get().ask(ask, self.spelling)
 
     def __contains__(self, text: str) -> bool:
         return bool(self.call("__contains__", text))
 
     def __eq__(self, other: object) -> bool:  # type: ignore[override]
-        if isinstance(other, Veil):
+        if isinstance(other, Proxy):
             raise NoFrame
         if not isinstance(other, str) or not other.strip():
             return False
@@ -127,7 +128,7 @@ class VeiledText(Veil):
 
 
 def _comparing(compare: Callable[[int, int], bool]) -> Any:
-    def method(length: Veil, other: object) -> Any:
+    def method(length: Proxy, other: object) -> Any:
         if type(other) is not int:
             raise NoFrame
         return TRACE.get().ask(lambda text: compare(len(text), other), length.spelling)
@@ -135,8 +136,8 @@ def _comparing(compare: Callable[[int, int], bool]) -> Any:
     return method
 
 
-class VeiledLength(Veil):
-    """The length of a veiled text. It can only be compared with a number."""
+class LengthProxy(Proxy):
+    """The length of a proxied text. It can only be compared with a number."""
 
     example = 1
     __eq__, __lt__, __le__, __gt__, __ge__ = map(_comparing, (eq, lt, le, gt, ge))
@@ -144,10 +145,10 @@ class VeiledLength(Veil):
 
 
 def spelling_of(value: Any) -> str:
-    """Returns a value as a template writes it, with slots for what is veiled."""
-    if isinstance(value, VeiledObject):
+    """Returns a value as a template writes it, with slots for what is proxied."""
+    if isinstance(value, ObjectProxy):
         return TRACE.get().rewrite(str, value.spelling)
-    if isinstance(value, VeiledText):
+    if isinstance(value, TextProxy):
         return value.spelling
     if SLOT.search(text := str(value)):
         raise NoFrame

@@ -110,7 +110,7 @@ class ChatTemplate:
             raise NoFrame
         token = TRACE.set(trace)
         try:
-            return render_bounded(self._traced, self._constants | trace.veiled(variables), "")
+            return render_bounded(self._traced, self._constants | trace.proxied(variables), "")
         except (RowRejected, UserError):  # the plain rendering will say what is wrong, if anything is
             raise NoFrame from None
         finally:

@@ -1,7 +1,7 @@
 """Take the row's text out of a template's variables, and leave slots. What remains is the row's shape.
 
 A slot is one character, half of a surrogate pair, which no text that can be encoded has. White space round a text and
-the tags of inline reasoning and calls belong to the shape. So the text of a slot starts and ends with ink.
+the tags of inline reasoning and calls belong to the shape. So no slot's text has white space at an end.
 """
 
 import re
@@ -13,7 +13,7 @@ from sft_assets.core.segments import SegmentKind
 SLOTS = [chr(point) for point in range(0xD800, 0xE000)]
 SLOT = re.compile(r"([\ud800-\udfff])")
 
-# A `fragment` is what sentinels would wrap. They would leave `data` and an `object` in plain sight.
+# A `fragment` is what sentinels would wrap. They would leave `data` and an `object` unwrapped.
 Form = Literal["fragment", "data", "object"]
 Origin = tuple[Form, int, SegmentKind, str]  # and the turn, the kind and the drop reason, as in a `Fragment`
 

@@ -16,9 +16,9 @@ def balance_of(job: Job, uses: np.ndarray) -> dict[str, Balance]:
     balances = {}
     for source, own in groups_of(uses["source"]):
         parts = fetch_parts(job.catalog, layout, uses.take(own)).cut_to(job.rules.max_length)
-        leanings = job.kinds[source].leanings(parts)
+        groups = job.kinds[source].balance_groups(parts)
         balances[job.keys[source]] = Balance(
-            examples={name: int(holds.sum()) for name, holds in leanings.items()},
+            examples={name: int(is_in.sum()) for name, is_in in groups.items()},
             tokens=dict(zip(layout.parts, parts.lengths.sum(axis=0).tolist(), strict=True)),
         )
     return balances

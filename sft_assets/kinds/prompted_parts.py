@@ -1,7 +1,7 @@
-"""Cutting a prompt and its answers to `max_length`, which bounds the prompt together with each answer.
+"""The parts of a pair, a vote or a prompt: how a shard stores their lengths, and how `max_length` cuts them.
 
-An example is stored as its prompt and then each answer. A prompt is never cut, since its answers would then answer
-something else.
+An example is stored as its prompt and then each answer. `max_length` bounds the prompt together with each answer. A
+prompt is never cut, since its answers would then answer something else.
 """
 
 import numpy as np
@@ -14,8 +14,15 @@ from sft_assets.core.segments import windows
 from sft_assets.kinds.base import Fate, Fit, StoredExamples
 
 
+def part_columns(parts: Parts) -> pa.Table:
+    """Returns the columns in which a shard stores parts: the length of each but the last, and any label."""
+    lengths = parts.lengths.T.astype(np.uint32, order="C")
+    columns = {f"{name}_length": own for name, own in zip(parts.layout.parts[:-1], lengths, strict=False)}
+    return pa.table(columns if parts.labels is None else columns | {"label": parts.labels})
+
+
 def stored_parts(layout: Layout, lengths: np.ndarray, columns: pa.StructArray | None) -> Parts:
-    """Returns the parts of a shard's examples. Its columns have the length of each part but the last, and any label."""
+    """Returns the parts of a shard's examples, given their whole lengths and their `part_columns`."""
 
     def numbers(name: str) -> np.ndarray:
         assert columns is not None
@@ -23,7 +30,8 @@ def stored_parts(layout: Layout, lengths: np.ndarray, columns: pa.StructArray | 
 
     known = [numbers(f"{name}_length") for name in layout.parts[:-1]]
     last = lengths.astype(np.int64) - sum(known)
-    return Parts(layout, np.stack([*known, last], axis=1), numbers("label") != 0 if layout.has_label else None)
+    labels = numbers("label") != 0 if layout.has_label else None
+    return Parts(layout, np.stack([*known, last], axis=1), labels)
 
 
 def fit_answers(layout: Layout, stored: StoredExamples, rules: Rules) -> Fit:
