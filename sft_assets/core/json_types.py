@@ -19,11 +19,14 @@ _MAX_DEPTH = 16
 
 
 def type_of(value: Any, depth: int = 0) -> JsonType:
+    """Returns the narrowest type that holds a JSON value."""
     kind = type(value)
     if kind in _LEAVES:
         return _LEAVES[kind]
     if kind is int:
-        return "int64" if abs(value) <= 2**53 else _LONG if -(2**63) <= value < 2**63 else MIXED
+        if abs(value) <= 2**53:
+            return "int64"
+        return _LONG if -(2**63) <= value < 2**63 else MIXED
     if depth < _MAX_DEPTH and kind is list:
         return [common_type(type_of(item, depth + 1) for item in value)]
     if depth < _MAX_DEPTH and kind is dict and len(value) <= _MAX_FIELDS:

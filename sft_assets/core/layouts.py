@@ -54,6 +54,7 @@ class Parts:
 
     @property
     def starts(self) -> np.ndarray:
+        """Where each part starts within its example: [examples, parts]."""
         return self.lengths.cumsum(axis=1) - self.lengths
 
     @property
@@ -70,6 +71,7 @@ class Parts:
         return replace(self, lengths=np.hstack([prompt, answers]))
 
     def of(self, example: int) -> tuple[Part, ...]:
+        """Returns where each part of one example starts and stops."""
         stops = self.lengths[example].cumsum().tolist()
         return tuple(map(Part, self.layout.parts, [0, *stops], stops))
 

@@ -62,7 +62,8 @@ def apply_policy(rows: Ragged, train_on: Iterable[str] = DEFAULT_TRAIN_ON, last_
     # From here on, every array is [answer segments].
     row = owners_of(rows.lengths)[positions]
     kind = segments["kind"][positions]
-    opens_answer = np.diff(row * (MAX_TURNS + 1) + segments["turn"][positions], prepend=-1) != 0
+    turn = row * (MAX_TURNS + 1) + segments["turn"][positions]  # numbered through all rows
+    opens_answer = np.diff(turn, prepend=-1) != 0
     answer = np.cumsum(opens_answer) - 1  # numbers the answers of all rows, from 0
     is_end = kind == SegmentKind.end_of_turn
 
@@ -113,6 +114,7 @@ def trained_counts(rows: Ragged) -> np.ndarray:
 
 
 def loss_mask(segments: np.ndarray) -> np.ndarray:
+    """Returns 1 for each token of these segments that is trained, and 0 for the others."""
     return np.repeat(segments["trained"], segments["length"]).view(np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""What the machine can refuse a program, in words: a full disk, a permission, a limit."""
+"""Explain the operating system's errors, such as a full disk, a permission or a limit, and say how to fix them."""
 
 import errno
 import os

@@ -30,6 +30,8 @@ class _File(msgspec.Struct):
 
 
 class ExampleIndex:
+    """One split's index. A piece is a run of an example's tokens that came from one row."""
+
     def __init__(self, folder: Path, split: str) -> None:
         self._folder = folder
         self._files = (folder / "files.json").read_bytes()  # now, since the folder may be replaced
@@ -62,9 +64,13 @@ class ExampleIndex:
                 raise Damaged(f"{self._folder} doesn't fit example {example}, of {tokens:,} tokens. One is damaged.")
 
     def _is_whole(self, firsts: tuple[int, int, int], stops: tuple[int, int, int], tokens: int) -> bool:
-        if not (0 <= firsts[1] <= stops[1] <= len(self.pieces) and 0 <= firsts[2] <= stops[2] <= len(self.segments)):
+        (_, first_piece, first_segment), (_, piece_stop, segment_stop) = firsts, stops
+        has_pieces = 0 <= first_piece <= piece_stop <= len(self.pieces)
+        has_segments = 0 <= first_segment <= segment_stop <= len(self.segments)
+        if not (has_pieces and has_segments):
             return False
-        pieces, segments = self.pieces[firsts[1] : stops[1]].tolist(), self.segments[firsts[2] : stops[2]].tolist()
+        pieces = self.pieces[first_piece:piece_stop].tolist()
+        segments = self.segments[first_segment:segment_stop].tolist()
         files, kinds = len(self.files), len(SegmentKind)
         # An entry with an unknown file or kind spoils its sum. Text has no segments.
         in_pieces = sum(length if file < files else tokens + 1 for _, file, length in pieces)
@@ -82,7 +88,8 @@ class ExampleIndex:
         for examples in in_blocks(len(self), 1 << 18):
             first, stop = self.starts["piece"][[examples.start, examples.stop]].tolist()
             found = first + np.flatnonzero(self.pieces["row"][first:stop] == row)
-            if len(found := found[self.pieces["file"][found] == file]):
+            found = found[self.pieces["file"][found] == file]
+            if len(found):
                 yield found
 
     def examples_holding(self, pieces: np.ndarray) -> np.ndarray:

@@ -56,14 +56,14 @@ class TokenAccount(msgspec.Struct, frozen=True):
 
 
 class Histograms(msgspec.Struct, frozen=True):
-    """Of the training split."""
+    """The lengths and the mask ratios of the training split."""
 
     lengths: dict[int, int]  # by bit length: of examples, rows in packs, or prompts with their longer answer
     mask_ratios: list[int]  # examples, by tenths
 
 
 class Balance(msgspec.Struct, frozen=True):
-    """Of the pairs, votes or prompts in the training split, as they are cut."""
+    """How the pairs, votes or prompts of the training split divide, once they are cut."""
 
     examples: dict[str, int]  # `chosen_longer`, `same_length` and `rejected_longer`; or `good` and `bad`
     tokens: dict[str, int]  # by part
@@ -155,7 +155,10 @@ class Manifest(msgspec.Struct, frozen=True):
         return "packs" if self.packed else "examples"
 
 
-def parse_manifest(data: bytes, where: object) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
+    """Returns a dataset's manifest. Raises `Damaged` if it is unsound, or of a later release."""
+    where = folder / "manifest.json"
+    data = where.read_bytes()
     try:
         version = msgspec.json.decode(data, type=dict).get("format_version")
         if version not in (SEQUENCES_VERSION, PARTS_VERSION):
@@ -177,7 +180,3 @@ def parse_manifest(data: bytes, where: object) -> Manifest:
 
 def _is_inner_path(name: str) -> bool:
     return "\0" not in name and all(part != ".." and 0 < len(part.encode()) < 256 for part in name.split("/"))
-
-
-def read_manifest(folder: Path) -> Manifest:
-    return parse_manifest((folder / "manifest.json").read_bytes(), folder / "manifest.json")

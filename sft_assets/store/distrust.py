@@ -41,9 +41,9 @@ def save_distrust(record: Distrust, store: Store) -> None:
 
 
 def until_trusted(store: Store, attempt: Callable[[], T]) -> T:
-    """Returns the outcome of the first attempt at a build during which no engine was caught.
+    """Tries a build until no engine fails an audit during it, and returns that attempt's result.
 
-    A catch puts sources out of date that were current when the build began. Each engine is caught only once.
+    A failure puts sources out of date that were current when the attempt began. Each engine can fail only once.
     """
     while True:
         before = _names_on_root(store)

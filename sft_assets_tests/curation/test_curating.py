@@ -234,7 +234,7 @@ def test_the_rows_are_the_same_under_another_tokenizer(curated, mistral):
 # What a change costs
 
 
-def test_a_new_threshold_tokenizes_and_signs_nothing(curated):
+def test_a_new_threshold_tokenizes_and_scans_nothing(curated):
     shards, before = curated.build().shards(), scans(curated)
     curated.dataset["dedup"] = {"near": 0.99}
     assert curated.pending().datasets == {"d": DatasetWork(EVERY_STEP, "`dedup` changed")}
@@ -242,7 +242,7 @@ def test_a_new_threshold_tokenizes_and_signs_nothing(curated):
     assert (curated.shards(), scans(curated)) == (shards, before)
 
 
-def test_a_changed_benchmark_tokenizes_and_signs_nothing(curated):
+def test_a_changed_benchmark_makes_no_new_tokens_or_signatures(curated):
     shards = curated.build().shards()
     benchmark(curated, "quiz", prose(3))
     assert curated.pending().datasets == {"d": DatasetWork(EVERY_STEP, "the benchmark `quiz` changed")}

@@ -45,7 +45,7 @@ def scores(texts, others):
 def dropped(tmp_path):
     """Returns a function from texts to each dropped one's match and score."""
 
-    def find(texts, unit_rows=BATCH_ROWS, threshold=0.8):
+    def drops_of(texts, unit_rows=BATCH_ROWS, threshold=0.8):
         units = []
         for start in range(0, len(texts), unit_rows):
             own, path = texts[start : start + unit_rows], tmp_path / f"{start}.arrow"
@@ -56,7 +56,7 @@ def dropped(tmp_path):
         found = np.concatenate([listed.near_duplicates(number) for number in range(len(units))])
         return {row: (match, score) for row, match, score in found.tolist()}
 
-    return find
+    return drops_of
 
 
 def test_the_score_of_rows_that_are_sampled_whole_is_their_jaccard_similarity():

@@ -5,8 +5,8 @@ import pytest
 from sft_assets.cli.preview import show_preview
 from sft_assets.core.errors import UserError
 from sft_assets.stages.pin import pin
-from sft_assets_tests.kinds.test_pairs import ASKED, END, SHAPES, STRINGS, WHOLE
 from sft_assets_tests.support.chats import A, U, chat
+from sft_assets_tests.support.pair_rows import ASKED, END, SHAPES, STRINGS, WHOLE
 from sft_assets_tests.support.workspace import parquet
 
 pytestmark = pytest.mark.usefixtures("chatml_eos")

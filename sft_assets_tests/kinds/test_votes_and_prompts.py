@@ -2,8 +2,8 @@
 
 import pytest
 
-from sft_assets_tests.kinds.test_pairs import ASKED, END, FOLLOWED_UP, HISTORY, INSTRUCTED, SHAPES, TRANSCRIPT, turns
 from sft_assets_tests.support.chats import A, S, T, U, call, chat
+from sft_assets_tests.support.pair_rows import ASKED, END, FOLLOWED_UP, HISTORY, INSTRUCTED, SHAPES, TRANSCRIPT, turns
 from sft_assets_tests.support.prompted import Encoded
 from sft_assets_tests.support.tokenizers import trl_template
 

@@ -1,4 +1,4 @@
-"""Small templates, each with one habit of a published one; and the proof that refuses a wrong mask."""
+"""Small templates, each with one convention of a published one; and the proof that refuses a wrong mask."""
 
 from dataclasses import replace
 
