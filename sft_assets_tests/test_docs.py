@@ -19,6 +19,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from sft_assets import build, open_dataset
 from sft_assets.cli.init import write_example
 from sft_assets.cli.main import app
+from sft_assets.defs.launch import Outcome
 from sft_assets.formats import OUTPUTS
 from sft_assets.recipe.model import Recipe
 from sft_assets.rows.dialects import DIALECTS
@@ -50,6 +51,8 @@ def model(tmp_path_factory, bpe):
 def reader(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    # `sft-assets build` runs the stages as `build()` does. Dagster would take seconds for each.
+    monkeypatch.setattr("sft_assets.cli.build._materialize", lambda recipe, *_: Outcome(list(build(recipe)), []))
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on so small a model, further threads only spin
     yield Reader(model)
@@ -60,7 +63,7 @@ def reader(model, tmp_path, monkeypatch):
 def gsm8k(hub):
     card = "---\nconfigs: [{config_name: main, data_dir: main}]\n---\n"
     rows = lines([{"question": QUESTION, "answer": "Five times 1,200.\n#### 6,000"}])
-    more = lines({"question": f"What is {n} + 1?", "answer": f"#### {n + 1}"} for n in range(600))
+    more = lines({"question": f"What is {n} + 1?", "answer": f"#### {n + 1}"} for n in range(520))
     hub.push("openai/gsm8k", {"README.md": card, "main/test.jsonl": rows, "main/train.jsonl": rows + more})
 
 
@@ -75,7 +78,7 @@ def demo(model, tmp_path_factory):
 
 def test_the_readmes_recipe_builds(reader, hub, gsm8k):
     hub.push(
-        "allenai/tulu-3-sft-mixture", {"data/train.jsonl": lines([*numbered_chats(1100), chat(U(QUESTION), A("6"))])}
+        "allenai/tulu-3-sft-mixture", {"data/train.jsonl": lines([*numbered_chats(1020), chat(U(QUESTION), A("6"))])}
     )
     tickets = [("Where is it?", "On its way.", 5), ("When?", "Some day.", 1), ("Why?", "I'm sorry, but no.", 4)]
     Path("data/support").mkdir(parents=True)
@@ -85,7 +88,7 @@ def test_the_readmes_recipe_builds(reader, hub, gsm8k):
     assert [(row["source"], row["row"], row["reason"]) for row in left_out] == [
         ("support", 2, "filtered"),
         ("support", 3, "filtered"),
-        ("tulu", 1101, "contaminated"),
+        ("tulu", 1021, "contaminated"),
     ]
 
 
