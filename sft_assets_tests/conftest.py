@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from alembic.script import ScriptDirectory
 from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
@@ -53,6 +54,19 @@ def transformers_in_this_process():
         return auto.ask_transformers(name, revision, trust_remote_code)
 
     with mock.patch("sft_assets.tokenizer.loading.ask_transformers", ask):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrations_read_once():
+    """Dagster has Alembic read all its migrations for each database that it opens: a third of a small run."""
+    read, from_config = {}, ScriptDirectory.from_config
+
+    def read_once(config):
+        place = config.get_main_option("script_location")
+        return read.get(place) or read.setdefault(place, from_config(config))
+
+    with mock.patch.object(ScriptDirectory, "from_config", read_once):
         yield
 
 

@@ -8,9 +8,9 @@ import yaml
 
 from sft_assets import build_definitions, open_dataset
 from sft_assets.core.errors import UserError
-from sft_assets.defs.launch import dagster_home
 from sft_assets.defs.runs import JOB, range_tags
 from sft_assets_tests.support.chats import A, U, chat, numbered_chats
+from sft_assets_tests.support.history import history
 from sft_assets_tests.support.tokenizers import EXAMPLE
 from sft_assets_tests.support.workspace import build_command, run_cli
 
@@ -25,10 +25,6 @@ def run(space, keys, selection=None):
     job = build_definitions(space.save()).resolve_job_def(JOB)
     assets = selection and [dg.AssetKey.from_user_string(key) for key in selection]
     return job.execute_in_process(asset_selection=assets, tags=range_tags(keys), raise_on_error=False)
-
-
-def history(space):
-    return dg.DagsterInstance.from_config(str(dagster_home(space.store)))
 
 
 def failures(result):
