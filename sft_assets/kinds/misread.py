@@ -13,7 +13,7 @@ ENCODED_TWICE = Note(
     "encoded_twice",
     "each row is a string of JSON, and is trained as it stands",
     "dialect",
-    "Save the rows with one `json.dumps`, not two. If the JSON is the text that is meant, set `dialect: text`.",
+    "Save the rows with one `json.dumps`, not two. To train on the JSON as text, set `dialect: text`.",
     unit="source",
 )
 TABLE_AS_TEXT = Note(
@@ -35,7 +35,7 @@ _HEADER = re.compile(r"(?i)(\w*[,;\t])*(text|messages|instruction|prompt|questio
 
 
 def doubts_about_file(file: DataFile, spec: SourceSpec, rows: list[Any], is_only_file: bool) -> tuple[Finding, ...]:
-    """Returns a finding if the first rows of a source of text suggest that its file was misread."""
+    """Returns a finding if the first rows of a source of text or prompts suggest that its file was misread."""
     if spec.transform or spec.dialect == "text":
         return ()
     if are_encoded_twice(rows):
@@ -43,7 +43,7 @@ def doubts_about_file(file: DataFile, spec: SourceSpec, rows: list[Any], is_only
     if format_of(file, spec) == "text":
         table = None if spec.format else _format_of_text("\n".join(row["text"][:300] for row in rows[:2]))
         return (Finding(TABLE_AS_TEXT.about(table)),) if table else ()
-    is_said = spec.column or spec.columns or spec.text_template
+    is_said = spec.column or spec.columns or spec.text_template or spec.kind == "prompts"
     if is_only_file and not is_said and _is_one_object(file, spec, rows) and (key := _key_of_rows(rows[0])):
         return (Finding(ONE_OBJECT.about(key)),)
     return ()
@@ -80,9 +80,10 @@ def _is_one_object(file: DataFile, spec: SourceSpec, rows: list[Any]) -> bool:
 
 
 def _key_of_rows(only_row: dict[str, Any]) -> str | None:
-    """Returns the key of the longest list, where one of objects comes before any other."""
+    """Returns the key of the longest list, where one of objects comes first, and one of numbers last."""
     lists = {key: value for key, value in only_row.items() if isinstance(value, list) and value}
-    return max(lists, key=lambda key: (isinstance(lists[key][0], dict), len(lists[key])), default=None)
+    ranks = {key: ({dict: 2, str: 1}.get(type(value[0]), 0), len(value)) for key, value in lists.items()}
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _is_numbered(entries: dict[str, Any]) -> bool:

@@ -10,7 +10,6 @@ from sft_assets.core.errors import UserError
 from sft_assets.curation.words import words_of
 from sft_assets.recipe.benchmark import BenchmarkSpec
 from sft_assets.stages.benchmarks import detector_for, items_of, pin_benchmark, save_benchmark
-from sft_assets_tests.sources.test_hub import hub  # noqa: F401
 from sft_assets_tests.support.chats import A, U, chat
 from sft_assets_tests.support.workspace import lines, parquet
 
@@ -138,7 +137,7 @@ def test_a_file_that_changes_after_it_is_pinned_is_refused(space):
         detector_for([benchmark])
 
 
-def test_a_hub_benchmark_stays_at_its_commit_until_the_hub_is_asked(space, hub):  # noqa: F811
+def test_a_hub_benchmark_stays_at_its_commit_until_the_hub_is_asked(space, hub):
     hub.push("org/quiz", {"train.jsonl": lines([{"text": FIRST}]), "test.jsonl": lines([{"text": SECOND}])})
     spec = BenchmarkSpec(hub="org/quiz", split="test")
     first = pin_benchmark("quiz", spec, space.store)
