@@ -1,7 +1,9 @@
 """Arrays in files: memory-mapped for reading, and written in place by many workers at once."""
 
+import ctypes
 import fcntl
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
@@ -12,6 +14,9 @@ from numpy.typing import DTypeLike
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.paths import stat_of_file
+
+_LIBC = ctypes.CDLL(None)
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def size_of(path: Path) -> int:
@@ -44,6 +49,13 @@ def write_at(path: Path, offset: int, array: np.ndarray) -> None:
             fcntl.lockf(file, fcntl.LOCK_EX, array.nbytes, offset)
         file.seek(offset)
         file.write(np.ascontiguousarray(array).data)
+        _start_syncing(file.fileno(), offset, array.nbytes)
+
+
+def _start_syncing(descriptor: int, offset: int, size: int) -> None:
+    """Has Linux send these bytes to the disk now. Publishing waits for all of them, and so finds few left."""
+    if sys.platform == "linux":
+        _LIBC.sync_file_range(descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), _SYNC_FILE_RANGE_WRITE)
 
 
 def map_records(path: Path, dtype: np.dtype) -> np.ndarray:
