@@ -72,7 +72,7 @@ def compare_with_renderings(encoder, rows, render):
             taken.append(False)
             continue
         with patch.object(Frames, "_renders_as", lambda *_: True):  # or this last resort would hide a fault
-            labelled = labeller._frames.label(conversation) or labeller._frames.label(conversation)
+            labelled = labeller.frames.label(conversation) or labeller.frames.label(conversation)
         if labelled:
             assert labelled.parts == [render(to_variables(conversation, labeller.conventions.notation))], row
             assert labelled == labeller.label_by_sentinels(conversation), row

@@ -36,17 +36,17 @@ class JinjaLabeller:
         self.conventions = learn_conventions(self._template, reference.special_pattern, with_tools)
         marker_patterns = [re.escape(marker) for marker in self.conventions.markers if len(marker) > 1]
         self._control_text = re.compile("|".join([reference.special_pattern.pattern, *marker_patterns]))
-        self._frames = Frames(template, self.conventions, reference)
+        self.frames = Frames(template, self.conventions, reference)
 
     def label(self, conversation: Conversation) -> LabelledText:
         """Returns the conversation's labelled text. Raises `RowRejected` if a message can't be located."""
-        if labelled := self._frames.label(conversation):
+        if labelled := self.frames.label(conversation):
             return labelled
         try:
             return self.label_by_sentinels(conversation)
         except RowRejected:
             # Sentinels can steer a template where the text doesn't. The first row of a shape must fare as the others.
-            if labelled := self._frames.label(conversation):
+            if labelled := self.frames.label(conversation):
                 return labelled
             raise
 
