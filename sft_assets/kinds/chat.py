@@ -24,6 +24,7 @@ from sft_assets.rows import dialects
 from sft_assets.rows.conversation import Conversation, Message
 from sft_assets.rows.dialects.fields import lower_keys
 from sft_assets.rows.dialects.messages import find_column
+from sft_assets.rows.dialects.plain import read_plain_row
 from sft_assets.rows.edits import FindEdits, edit_conversation
 from sft_assets.rows.identity import conversation_id, prompt_hash
 from sft_assets.rows.prompted.read import to_chosen_side
@@ -31,6 +32,8 @@ from sft_assets.rows.texts import RoleText, conversation_texts
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.frozen import TokenizerInfo
 from sft_assets.tokenizer.text_encoder import TextEncoder
+
+_KEYS_AFTER_READING = ("ignore_fields", "template_args", "reasoning", "split_turns", "special_tokens_in_text")
 
 
 class Chat(RowKind):
@@ -94,9 +97,10 @@ class _ConversationReader:
     def __init__(self, spec: SourceSpec) -> None:
         self._options = spec.chat_options
         self._read = to_chosen_side if spec.reads_chosen_sides else dialects.to_conversation
+        self._reads_as_usual = not (spec.reads_chosen_sides or self._options.non_default(exclude=_KEYS_AFTER_READING))
 
     def read(self, row: Any) -> Conversation:
-        return self._read(row, self._options)
+        return (self._reads_as_usual and read_plain_row(row)) or self._read(row, self._options)
 
     def identify(self, content: Conversation) -> int:
         return conversation_id(content)

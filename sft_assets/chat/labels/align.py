@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from sft_assets.chat.labels.labelled import UNTRAINED, LabelledText, unpack_labels
@@ -12,6 +13,7 @@ from sft_assets.tokenizer.text_encoder import TextEncoder
 
 # The ids, and the character at which each stops, of a part that the reference has already encoded.
 LiteralParts = dict[int, tuple[np.ndarray, np.ndarray]]
+_pack = msgspec.msgpack.Encoder().encode
 
 
 def encode_literal_parts(labelled: LabelledText, encoder: TextEncoder) -> LiteralParts:
@@ -20,7 +22,7 @@ def encode_literal_parts(labelled: LabelledText, encoder: TextEncoder) -> Litera
     This is done a row at a time and not in `align`, because it may reject the row.
     """
     try:
-        "".join(labelled.parts).encode("utf-16-le")  # the quickest way to meet a lone surrogate
+        _pack("".join(labelled.parts))  # Python keeps the UTF-8 with the string, so the engine finds it made
     except UnicodeEncodeError as error:
         raise RowRejected("bad_encoding", f"the text has half a surrogate pair at character {error.start}") from None
     return {

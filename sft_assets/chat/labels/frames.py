@@ -13,7 +13,7 @@ import marshal
 import re
 from collections.abc import Callable, Collection, Hashable
 from itertools import accumulate, compress, pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from sft_assets.chat.labels.labelled import LabelledText
@@ -32,6 +32,7 @@ _CACHED_CHARACTERS = 2**22  # of shapes and frames: a few thousand of them, or a
 _SEEN_SHAPES = 2**16
 _LONGEST_TEXT = 2**22  # a longer one is left to the sandbox, which has limits for it
 _MOST_COPIES = 8  # of a slot, in a text that a question is about
+_CONTENT = attrgetter("content")
 
 
 class Frame:
@@ -108,19 +109,29 @@ class Frames:
         The first row of a shape also gets None, since a frame costs more than a rendering and many shapes come once.
         """
         frame, values = self._frame_and_values(conversation)
-        if not (frame and (labelled := frame.fill(values))):
-            return None
-        if self._reference.spells_special("".join([values[number] for number in frame.written])):
-            return None
-        if frame.in_sight and self._sought.search("".join([values[number] for number in frame.in_sight])):
+        if not (frame and (labelled := frame.fill(values))) or self._spells_marker(frame, values):
             return None
         frame.is_confirmed = frame.is_confirmed or self._renders_as(conversation, labelled.parts[0])
         return labelled if frame.is_confirmed else None
 
+    def label_plain(self, conversation: Conversation) -> LabelledText | None:
+        """Does as `label` in fewer steps, but only for plain messages of a shape that `label` has taken before."""
+        frame = self._frames.get(_roles_if_plain(conversation))
+        if not (frame and frame.is_confirmed):
+            return None
+        values = list(map(_CONTENT, conversation.messages))
+        labelled = frame.fill(values)
+        return labelled if labelled and not self._spells_marker(frame, values) else None
+
+    def _spells_marker(self, frame: Frame, values: list[Any]) -> bool:
+        if self._reference.spells_special("".join([values[number] for number in frame.written])):
+            return True
+        return bool(frame.in_sight and self._sought.search("".join([values[number] for number in frame.in_sight])))
+
     def _frame_and_values(self, conversation: Conversation) -> tuple[Frame | None, list[Any]]:
         plain_roles = _roles_if_plain(conversation)
         if plain_roles in self._frames:
-            return self._frames[plain_roles], [message.content for message in conversation.messages]
+            return self._frames[plain_roles], list(map(_CONTENT, conversation.messages))
         slots = Slots(self._forbidden)
         roles = [message.role for message in conversation.messages]
         try:
