@@ -26,7 +26,7 @@ CONSTANTS = {
     "Blank": "sources.units: MAX_BLANK_LINES UNIT_BYTES",
     "The search for a JSON": "sources.stream: BLOCK_BYTES",
     "A row |": "sources.units: MAX_ROW_BYTES MAX_NESTING; core.segments: MAX_TURNS",
-    "A row's": "chat.batch_encoder: MAX_SPLIT_MESSAGES MAX_SPLIT_CHARACTERS",
+    "A row's": "chat.preparer: MAX_SPLIT_MESSAGES MAX_SPLIT_CHARACTERS",
     "A template's text": "core.paths: MAX_TEMPLATE_BYTES",
     "A template's work": "core.template_budget: MAX_TEMPLATE_STEPS",
     "A template's values": "core.template_budget: MAX_OUTPUT_CHARACTERS MAX_INTEGER_BITS",
@@ -195,7 +195,7 @@ def test_a_row_is_not_split_into_too_much_text(space, monkeypatch):
 
 
 def test_the_examples_of_a_batch_are_the_same_when_it_is_aligned_in_groups(space, monkeypatch):
-    monkeypatch.setattr("sft_assets.chat.batch_encoder._ALIGNED_AT_ONCE", 100)
+    monkeypatch.setattr("sft_assets.chat.aligner._ALIGNED_AT_ONCE", 100)
     space.source("s", [chat(U("a"), A("b"), U("<|im_end|>"), A("c")), chat(U("d"), A("e"))] * 2, split_turns=True)
     assert space.build().texts(trained_only=True) == ["b<|im_end|>", "c<|im_end|>", "e<|im_end|>"] * 2
     assert space.rows() == [("s", row) for row in (1, 1, 2, 3, 3, 4)]

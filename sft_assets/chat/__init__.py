@@ -13,5 +13,5 @@
 `labels.jinja` runs the two middle steps; `labels.builtin` replaces them for layouts that need no Jinja.
 `labels.frames` does them once for all the rows of one shape, where the text can't steer the template.
 `labels.proven` lets a template label rows only once it has passed `labels.proof`.
-`encoder` runs the whole.
+`batch_encoder` runs the whole for a build, after `preparer`, and `encoder` does for one row.
 """

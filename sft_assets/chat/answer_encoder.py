@@ -11,7 +11,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from sft_assets.chat.batch_encoder import Aligner, BatchEncoder
+from sft_assets.chat.aligner import Aligner
+from sft_assets.chat.batch_encoder import BatchEncoder
 from sft_assets.chat.labels.align import encode_literal_parts
 from sft_assets.chat.labels.labelled import LabelledText, pack_label, turn_of
 from sft_assets.chat.labels.locate import REASONING_STRIPPED

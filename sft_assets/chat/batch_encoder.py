@@ -4,23 +4,20 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from operator import attrgetter
 
-import numpy as np
-from msgspec.structs import replace
-
-from sft_assets.chat.labels.align import LiteralParts, align, encode_literal_parts
-from sft_assets.chat.labels.builtin import label_completion, label_freqformer, think_block
+from sft_assets.chat.aligner import Aligner
+from sft_assets.chat.labels.align import encode_literal_parts
+from sft_assets.chat.labels.builtin import label_completion, label_freqformer
+from sft_assets.chat.labels.frames import Frames
 from sft_assets.chat.labels.labelled import LabelledText
 from sft_assets.chat.labels.proven import ProvenLabeller
-from sft_assets.chat.labels.untrained import is_all_context, mark_untrained, with_content
+from sft_assets.chat.labels.untrained import mark_untrained
+from sft_assets.chat.preparer import MAX_SPLIT_CHARACTERS, Preparer, too_large_to_split
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
 from sft_assets.core.notes import CONTROL_TEXT, Note
-from sft_assets.core.ragged import Ragged
-from sft_assets.core.segments import MAX_TURNS, SEGMENT
 from sft_assets.recipe.source import ChatOptions
-from sft_assets.rows.conversation import Conversation, Message
+from sft_assets.rows.conversation import Conversation
 from sft_assets.rows.dialects.accounting import notes_of_unread, notes_of_unused
-from sft_assets.rows.texts import split_reasoning
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
 JOINED_BARE = Note(
@@ -29,65 +26,8 @@ JOINED_BARE = Note(
     "as_chat",
     "Set `as_chat: true` to make them turns under the template, or `as_chat: false` to keep them so.",
 )
-# Under `split_turns` each example repeats all that came before it, so a row's examples grow as the square of its turns.
-MAX_SPLIT_MESSAGES = 1_000_000
-MAX_SPLIT_CHARACTERS = 2**27
-_ALIGNED_AT_ONCE = 2**21  # characters. Aligning takes some tens of bytes for each token, and is quicker in the cache.
-_RUN_CHARACTERS = 16  # what a labelled run costs there, as against a character
 # Every row is asked for these, and `map` takes half as long as a generator.
 _UNTRAINED_SPANS, _FUNCTIONS = attrgetter("untrained"), attrgetter("functions")
-
-
-class Preparer:
-    """Does to a conversation what a source's keys ask before any template sees it."""
-
-    def __init__(self, options: ChatOptions) -> None:
-        self._options = options
-
-    def prepared(self, conversation: Conversation) -> Conversation:
-        """Returns the conversation with its reasoning where the source wants it. Rejects one that is too long."""
-        messages = conversation.messages
-        if len(messages) > MAX_TURNS:
-            raise RowRejected("too_large", f"{len(messages):,} messages; the limit is {MAX_TURNS:,}")
-        if self._options.reasoning != "template":
-            messages = [self._with_reasoning_moved(message) for message in messages]
-            conversation = replace(conversation, messages=messages)
-        return conversation
-
-    def examples(self, conversation: Conversation) -> list[Conversation]:
-        """Returns the conversation, or with `split_turns` one for each answer. Rejects one with nothing to train."""
-        conversation = self.prepared(conversation)
-        messages = conversation.messages
-        if any(map(_UNTRAINED_SPANS, messages)):
-            messages = [replace(each, trainable=False) if is_all_context(each) else each for each in messages]
-            conversation = replace(conversation, messages=messages)
-        answers = [turn for turn, message in enumerate(messages) if message.role == "assistant" and message.trainable]
-        if not answers:
-            if any(message.role == "assistant" for message in messages):
-                raise RowRejected("nothing_to_train", "every answer has `weight: 0` or `loss: false`")
-            raise RowRejected("no_answer", "the conversation has no assistant message")
-        if is_blank(messages[answers[-1]]) and all(is_blank(messages[turn]) for turn in answers):
-            raise RowRejected("empty_answer", "every answer is empty")
-        if not self._options.split_turns:
-            return [conversation]
-        if (total := sum(answers) + len(answers)) > MAX_SPLIT_MESSAGES:
-            raise _too_large_to_split(f"{total:,} messages; the limit is {MAX_SPLIT_MESSAGES:,}")
-        context = [replace(message, trainable=False) for message in messages]
-        return [
-            replace(conversation, messages=[*context[:turn], messages[turn]])
-            for turn in answers
-            if not is_blank(messages[turn])
-        ]
-
-    def _with_reasoning_moved(self, message: Message) -> Message:
-        if message.role != "assistant":
-            return message
-        if self._options.reasoning == "inline":
-            content = think_block(message.reasoning) + message.content if message.reasoning else message.content
-        else:
-            *_, answer = split_reasoning(message.content)
-            content = answer if answer == message.content else answer.lstrip()
-        return replace(with_content(message, content), reasoning="")
 
 
 class BatchEncoder(Preparer):
@@ -95,6 +35,8 @@ class BatchEncoder(Preparer):
         super().__init__(options)
         self._text = text_encoder
         self._info = text_encoder.info
+        self._leaves_rows_alone = options.reasoning == "template" and not options.split_turns
+        self._plain_frames: Frames | None = None
 
     def encode(self, conversations: Sequence[Conversation]) -> EncodedRows:
         """Labels each conversation's text, and encodes many texts at once."""
@@ -104,6 +46,12 @@ class BatchEncoder(Preparer):
         notes: dict[int, Collection[Note]] = {}
         for index, conversation in enumerate(conversations):
             try:
+                if plain := self._label_plain(conversation):
+                    aligner.add(plain, encode_literal_parts(plain, self._text))
+                    rows.append(index)
+                    if conversation.notes or plain.notes:
+                        notes[index] = self.notes(conversation, [plain])
+                    continue
                 examples = self.examples(conversation)
                 texts = self._label_all(examples)
                 literal_parts = [encode_literal_parts(text, self._text) for text in texts]
@@ -118,6 +66,17 @@ class BatchEncoder(Preparer):
                 notes[index] = found
         return EncodedRows(*aligner.finish(), rows, rejected, notes)
 
+    def _label_plain(self, conversation: Conversation) -> LabelledText | None:
+        """Labels a row of plain turns that needs no preparing, if one of its shape has gone the long way before."""
+        if self._plain_frames is None or not conversation.templated or conversation.unused:
+            return None
+        has_answer = False
+        for message in conversation.messages:
+            if not message.trainable or message.untrained:
+                return None
+            has_answer = has_answer or message.role == "assistant"
+        return self._plain_frames.label_plain(conversation) if has_answer else None
+
     def _label_all(self, examples: list[Conversation]) -> list[LabelledText]:
         """Labels the examples of one row. Rejects it once they hold too much text together."""
         if len(examples) == 1:
@@ -127,7 +86,7 @@ class BatchEncoder(Preparer):
             texts.append(self.label(example))
             characters += sum(map(len, texts[-1].parts))
             if characters > MAX_SPLIT_CHARACTERS:
-                raise _too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
+                raise too_large_to_split(f"over the limit of {MAX_SPLIT_CHARACTERS:,} characters")
         return texts
 
     def notes(self, conversation: Conversation, texts: list[LabelledText]) -> Collection[Note]:
@@ -152,6 +111,8 @@ class BatchEncoder(Preparer):
         else:
             with_tools = _lists_tools(conversation)
             text = (self._tool_use if with_tools else self._default).label(conversation, with_tools)
+            if self._plain_frames is None and self._leaves_rows_alone and not with_tools:
+                self._plain_frames = self._default.proven_frames()
         if any(map(_UNTRAINED_SPANS, conversation.messages)):
             mark_untrained(text, conversation.messages)
         if text.controls and self._options.special_tokens_in_text == "parse":
@@ -191,55 +152,5 @@ class BatchEncoder(Preparer):
         return ProvenLabeller(self._info.templates[template], constants, self._text.reference)
 
 
-class Aligner:
-    """Encodes labelled texts in groups of bounded size."""
-
-    def __init__(self, text_encoder: TextEncoder) -> None:
-        self._text = text_encoder
-        self._context_turns: list[Sequence[int]] = []
-        self._texts: list[LabelledText] = []
-        self._literal_parts: list[LiteralParts] = []
-        self._characters = 0
-        self._done: list[tuple[Ragged, Ragged]] = []
-
-    def add(self, text: LabelledText, literal_parts: LiteralParts, context_turns: Sequence[int] = ()) -> None:
-        """Adds a text, of which these turns are not trained."""
-        if self._characters > _ALIGNED_AT_ONCE:
-            self._align()
-        self._context_turns.append(context_turns)
-        self._texts.append(text)
-        self._literal_parts.append(literal_parts)
-        self._characters += sum(map(len, text.parts)) + _RUN_CHARACTERS * len(text.lengths)
-
-    def finish(self) -> tuple[Ragged, Ragged]:
-        """Returns the ids and the segments of all the texts."""
-        self._align()
-        if len(self._done) == 1:
-            return self._done[0]
-        ids, segments = zip(*self._done, strict=True)
-        return Ragged.concatenate(ids, np.uint32), Ragged.concatenate(segments, SEGMENT)
-
-    def _align(self) -> None:
-        ids, segments = align(self._texts, self._literal_parts, self._text)
-        _leave_context_untrained(self._context_turns, segments)
-        self._done.append((ids, segments))
-        self._context_turns, self._texts, self._literal_parts, self._characters = [], [], [], 0
-
-
 def _lists_tools(conversation: Conversation) -> bool:
     return bool(conversation.tools) or any(map(_FUNCTIONS, conversation.messages))
-
-
-def _too_large_to_split(what: str) -> RowRejected:
-    return RowRejected("too_large", f"under `split_turns`, its examples would hold {what}")
-
-
-def is_blank(message: Message) -> bool:
-    return not (message.tool_calls or message.function_calls or message.content.strip() or message.reasoning.strip())
-
-
-def _leave_context_untrained(context_turns: list[Sequence[int]], segments: Ragged) -> None:
-    for index, context in enumerate(context_turns):
-        if context:
-            own = segments[index]
-            own["trained"][np.isin(own["turn"], context)] = False

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sft_assets.chat.batch_encoder import Preparer
+from sft_assets.chat.preparer import Preparer
 from sft_assets.core.errors import ROW_ERRORS
 from sft_assets.kinds import KINDS
 from sft_assets.kinds.prompted import Prompted

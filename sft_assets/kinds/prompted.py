@@ -10,7 +10,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
-from sft_assets.chat.batch_encoder import BatchEncoder, is_blank
+from sft_assets.chat.batch_encoder import BatchEncoder
+from sft_assets.chat.preparer import is_blank
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.layouts import Layout, Part, Parts
 from sft_assets.core.notes import Finding

@@ -27,7 +27,7 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP
 _KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # loky takes growth for a leak and restarts the worker, but counts mapped files as growth.
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
-_TASKS_AHEAD = 12
+_TASKS_AHEAD = 24
 
 
 def available_cpus() -> int:

@@ -6,8 +6,12 @@ import pytest
 from tokenizers import Tokenizer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
+from sft_assets.chat.labels.frames import Frames
+from sft_assets.chat.preparer import Preparer
 from sft_assets.chat.template.render import ChatTemplate
 from sft_assets.core.errors import RowRejected
+from sft_assets.recipe.source import ChatOptions
+from sft_assets.rows.dialects import to_conversation
 from sft_assets_tests.support.chats import A, T, U, call, chat, see, tool
 from sft_assets_tests.support.steering import compare_with_renderings, steering_rows
 from sft_assets_tests.support.tokenizers import CHATML, chat_encoder, trl_template
@@ -84,6 +88,29 @@ def test_rows_made_to_steer_a_template_are_labelled_as_if_rendered(bpe, name):
     assert framed[:2] == [True, True]
     assert sum(framed) > 60
     assert name not in ("chatml", "qwen3") or all(framed[:5])
+
+
+def one_by_one(encoder, rows):
+    """Returns all that comes of each row: its ids, segments and warnings, or why it is rejected."""
+    batches = (encoder._batches.encode([to_conversation(row, ChatOptions())]) for row in rows)
+    return [(own.ids.values.tolist(), own.segments.values.tolist(), own.notes, str(own.rejected)) for own in batches]
+
+
+@pytest.mark.parametrize("options", [{}, {"split_turns": True}, {"reasoning": "drop"}], ids=str)
+@pytest.mark.parametrize("name", ["qwen3", "rare word"])
+def test_plain_rows_that_skip_the_preparing_fare_as_if_rendered(bpe, monkeypatch, name, options):
+    source = trl_template(name) if name == "qwen3" else "{{ 'Stripes!' if 'zebra' in messages[0].content }}" + TURNS
+    parts = [{"type": "text", "text": "No", "weight": 0}, {"type": "text", "text": " milk"}]
+    answers = [A("Yes"), A("Yes", weight=0), A(parts), A("Yes", aside="a field that nothing reads"), U("Well?")]
+    rows = [chat(U(word), A("Hm"), U("Tea?"), answer) for word in ("a", "b", RARE, "c\ud800") for answer in answers]
+    rows += [chat(U("Tea?"))] * 3 + [{"prompt": "Tea?", "completion": "Yes"}, *steering_rows(source, 60)]
+    with monkeypatch.context() as without_frames:
+        without_frames.setattr(Frames, "label", lambda *_: None)
+        rendered = one_by_one(chat_encoder(bpe, source, **options), rows)
+    assert one_by_one(encoder := chat_encoder(bpe, source, **options), rows) == rendered
+    if not options:
+        monkeypatch.delattr(Preparer, "examples")
+        assert one_by_one(encoder, rows[:1]) == rendered[:1]
 
 
 @pytest.mark.parametrize("condition", TRACED + UNTRACED)

@@ -6,6 +6,7 @@ import random
 from sft_assets import RowRejected
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.rows.dialects import to_conversation
+from sft_assets.rows.dialects.plain import LABEL_COLUMNS, read_plain_row
 from sft_assets_tests.support.chats import A, S, T, U, call, chat, tool
 
 CALLS = [call("brew", {"cups": 2}, "c1"), call("ring", '{"times": 1}', "c2")]
@@ -18,6 +19,12 @@ KEYS = ["role", "content", "reasoning_content", "tool_calls", "name", "tool_call
 KEYS += ["arguments", "weight", "Content", "aside", "tools", "rejected"]
 VALUES = [None, "", " ", "x", "Tea?", "brew", "c2", "functions.brew", "tool", "assistant", "[]", 0, 1]
 VALUES += ["a b c d e f g h i", [], {}, ["x"], {"x": "y"}, CALLS, [tool("ring")], [U("Tea?"), A("Yes", aside="unread")]]
+PLAIN_ROWS = [
+    chat(U("Tea?"), A("Yes")),
+    chat(S("Be brief"), U(" Tea? "), A("Yes"), U("Milk?"), id=7, source="Tea?"),
+    {"conversations": [{"from": "human", "value": "Tea?"}, {"from": "gpt", "value": "Yes"}]},
+    chat(U("Tea?"), A("Yes"), **dict.fromkeys(sorted(LABEL_COLUMNS), "x")),
+]
 
 
 def objects_in(value):
@@ -25,13 +32,13 @@ def objects_in(value):
     return [value] * isinstance(value, dict) + [found for child in children for found in objects_in(child)]
 
 
-def spoiled_rows(count):
+def spoiled_rows(count, rows=ROWS, keys=KEYS):
     rng = random.Random(0)
     for _ in range(count):
-        row = json.loads(json.dumps(rng.choice(ROWS)))
+        row = json.loads(json.dumps(rng.choice(rows)))
         for _ in range(rng.randrange(3)):
             fields = rng.choice(objects_in(row))
-            key = rng.choice([*KEYS, *fields, *fields])
+            key = rng.choice([*keys, *fields, *fields])
             fields[key] = json.loads(json.dumps(rng.choice(VALUES)))
             if rng.random() < 0.15:
                 del fields[key]
@@ -58,3 +65,11 @@ def test_usual_rows_take_the_short_cuts(monkeypatch):
     monkeypatch.delattr("sft_assets.rows.dialects.turns._read_message")
     monkeypatch.delattr("sft_assets.rows.dialects.accounting._Audit._visit_object")
     assert [len(to_conversation(row, ChatOptions()).messages) for row in ROWS] == [2, 5, 4]
+
+
+def test_a_plain_row_is_read_as_the_dialects_read_it():
+    keys = [*KEYS, *sorted(LABEL_COLUMNS), "messages", "conversations", "from", "value", "system", "label"]
+    assert all(map(read_plain_row, PLAIN_ROWS))
+    for row in ["messages", ["messages"], None, *spoiled_rows(4000, PLAIN_ROWS, keys)]:
+        if conversation := read_plain_row(row):
+            assert repr(conversation) == outcome(row), row

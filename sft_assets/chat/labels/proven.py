@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from sft_assets.chat.labels.frames import Frames
 from sft_assets.chat.labels.jinja import JinjaLabeller
 from sft_assets.chat.labels.labelled import LabelledText
 from sft_assets.chat.labels.proof import Feature, Proof, features_of
@@ -36,6 +37,11 @@ class ProvenLabeller:
 
     def generation_prompt(self, prompt: Conversation, with_tools: bool) -> str | None:
         return self._labeller(prompt, with_tools).generation_prompt(prompt)
+
+    def proven_frames(self) -> Frames | None:
+        """Returns the frames for rows without tools or switches, once that mode has passed the whole proof."""
+        mode = self._modes.get((False,))
+        return mode.labeller.frames if mode and not mode.faults else None
 
     def _labeller(self, conversation: Conversation, with_tools: bool) -> JinjaLabeller:
         switches = {}
