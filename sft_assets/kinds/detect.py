@@ -51,11 +51,8 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
     changes_rows = ahead.steps.transform or ahead.steps.rules
     shape = _shape_after_rules(ahead, first) if changes_rows else _shape_of(first)
     findings = [finding for finding in shape.findings if not _is_answered(finding.note, ahead)]
-    if (
-        shape.kind in ("text", "prompts")
-        and not shape.tokenized
-        and not any(finding.note == CHAT_AS_TEXT for finding in findings)
-    ):
+    is_warned_of = any(finding.note == CHAT_AS_TEXT for finding in findings)
+    if shape.kind in ("text", "prompts") and not (shape.tokenized or is_warned_of):
         findings += doubts_about_file(first.file, spec, first.rows, is_only_file=len(files) == 1)
     return replace(shape, findings=(*findings, *doubts, *_idle_rules(spec, shape)))
 

@@ -153,7 +153,7 @@ def select_all(recipe: Recipe) -> Selection:
         targets[name].check()
     whole = Selection(recipe.tokenizer, partitions, targets)
     parts = {name: _part(whole, name, spec) for name, spec in recipe.all_tokenizers.items() if recipe.tokenizers}
-    warnings = (*_unused(recipe, list(targets.values())), *_sides_by_tokens(list(targets.values())))
+    warnings = (*_warnings_of_unused(recipe, list(targets.values())), *_warnings_of_validation(list(targets.values())))
     return replace(whole, warnings=warnings, parts=parts)
 
 
@@ -165,7 +165,7 @@ def _part(whole: Selection, name: str | None, spec: TokenizerSpec) -> Selection:
     return replace(part, tokenizer=spec, tokenizer_name=name)
 
 
-def _unused(recipe: Recipe, targets: list[Target]) -> Iterator[str]:
+def _warnings_of_unused(recipe: Recipe, targets: list[Target]) -> Iterator[str]:
     """Yields a warning for each benchmark and each tokenizer that no dataset has."""
     for name in recipe.benchmarks:
         if not any(name in target.benchmarks for target in targets):
@@ -178,7 +178,7 @@ def _unused(recipe: Recipe, targets: list[Target]) -> Iterator[str]:
             yield f"tokenizers.{name}: no dataset has it, so it is not loaded. Give a dataset `tokenizer: {name}`."
 
 
-def _sides_by_tokens(targets: list[Target]) -> Iterator[str]:
+def _warnings_of_validation(targets: list[Target]) -> Iterator[str]:
     """Yields a warning for each dataset whose split goes by tokens, where another tokenizer splits the same rows."""
     warned = set()
     for target, other in permutations([target for target in targets if target.spec.validation], 2):

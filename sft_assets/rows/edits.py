@@ -28,7 +28,7 @@ _STRING = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)(\s*:)?""", re
 
 
 def edit_text(text: str, find_edits: FindEdits) -> str:
-    return _applied(text, find_edits(text))
+    return _apply_edits(text, find_edits(text))
 
 
 def edit_conversation(conversation: Conversation, find_edits: FindEdits) -> Conversation:
@@ -44,11 +44,11 @@ def edit_conversation(conversation: Conversation, find_edits: FindEdits) -> Conv
 def _edit_message(message: Message, find_edits: FindEdits) -> Message:
     if edits := find_edits(message.content):
         spans = [
-            (_moved(start, edits, is_stop=False), _moved(stop, edits, is_stop=True))
+            (_edge_after_edits(start, edits, is_stop=False), _edge_after_edits(stop, edits, is_stop=True))
             for start, stop in message.untrained
         ]
         untrained = tuple((start, stop) for start, stop in spans if start < stop)
-        message = replace(message, content=_applied(message.content, edits), untrained=untrained)
+        message = replace(message, content=_apply_edits(message.content, edits), untrained=untrained)
     if not (message.reasoning or message.tool_calls or message.function_calls):
         return message
     calls = [replace(call, arguments=_edit_arguments(call.arguments, find_edits)) for call in message.tool_calls]
@@ -60,7 +60,7 @@ def _edit_message(message: Message, find_edits: FindEdits) -> Message:
     )
 
 
-def _applied(text: str, edits: list[Edit]) -> str:
+def _apply_edits(text: str, edits: list[Edit]) -> str:
     pieces, cursor = [], 0
     for start, stop, new in edits:
         pieces += [text[cursor:start], new]
@@ -68,7 +68,7 @@ def _applied(text: str, edits: list[Edit]) -> str:
     return "".join([*pieces, text[cursor:]]) if edits else text
 
 
-def _moved(edge: int, edits: list[Edit], is_stop: bool) -> int:
+def _edge_after_edits(edge: int, edits: list[Edit], is_stop: bool) -> int:
     """Returns where an untrained span's edge lies after the edits. An edit that it cuts through is untrained whole."""
     shift = 0
     for start, stop, new in edits:
@@ -94,7 +94,7 @@ def _edit_data(value: Any, find_edits: FindEdits) -> Any:
 
 
 def _edit_strings(code: str, find_edits: FindEdits) -> str:
-    """Does as `_edit_data` in JSON or Python that is written out. What is put in is escaped, and the rest stays."""
+    """Edits the string values in the text of JSON or Python. What is put in is escaped, and the rest stays."""
 
     def edit(match: re.Match[str]) -> str:
         literal, colon = match.groups()

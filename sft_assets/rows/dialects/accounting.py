@@ -42,26 +42,26 @@ def with_unused(
     has_plain_turns = len(columns) < len(row)
     columns = {name: value for name, value in columns.items() if _holds_value(value)}
     if has_plain_turns and not (conversation.tools or conversation.template_args):
-        return _noting(conversation, columns, ())  # the turns are all that it holds
+        return _with_unused_noted(conversation, columns, ())  # the turns are all that it holds
 
     audits = _audits(conversation, columns, bookkeeping, options)
     unused_columns: list[str] = []
     unused_fields: dict[str, UnusedField] = {}
     for name, audit in audits.items():
         if not (audit.texts or audit.pieces or audit.objects) or (
-            audit.unused_fields and (has_plain_turns or _is_echo(audit, audits.values()))
+            audit.unused_fields and (has_plain_turns or _only_repeats_others(audit, audits.values()))
         ):
             unused_columns.append(name)
         else:
             unused_columns += audit.unused_paths
             unused_fields |= audit.unused_fields
-    return _noting(conversation, unused_columns, unused_fields.values())
+    return _with_unused_noted(conversation, unused_columns, unused_fields.values())
 
 
 def _audits(
     conversation: Conversation, columns: Row, bookkeeping: frozenset[str], options: ChatOptions
 ) -> "dict[str, _Audit]":
-    """Audits each column that may have something unused, and the others too if it may be an echo of them."""
+    """Audits each column that may have something unused, and the others too if it may only repeat them."""
     doubtful = [name for name, value in columns.items() if not is_carried_over(value, conversation)]
     if not doubtful:
         return {}
@@ -75,10 +75,12 @@ def _audits(
 
 def with_unused_columns(conversation: Conversation, columns: Row) -> Conversation:
     """Returns the conversation with a note for each of these columns that has a value. None of them was read."""
-    return _noting(conversation, [name for name, value in columns.items() if _holds_value(value)], ())
+    return _with_unused_noted(conversation, [name for name, value in columns.items() if _holds_value(value)], ())
 
 
-def _noting(conversation: Conversation, columns: Iterable[str], fields: Iterable[UnusedField]) -> Conversation:
+def _with_unused_noted(
+    conversation: Conversation, columns: Iterable[str], fields: Iterable[UnusedField]
+) -> Conversation:
     return replace(conversation, notes=(*conversation.notes, *map(_unused_column, columns)), unused=tuple(fields))
 
 
@@ -220,7 +222,7 @@ class _Audit:
         return False
 
 
-def _is_echo(audit: _Audit, audits: Iterable[_Audit]) -> bool:
+def _only_repeats_others(audit: _Audit, audits: Iterable[_Audit]) -> bool:
     """Tells whether a column only repeats some of what larger ones gave, as `rejected` does beside `chosen`."""
     given = {text for other in audits if other.used_length > audit.used_length for text in other.wholes | other.pieces}
     return audit.wholes <= given and all(any(piece in text for text in given) for piece in audit.pieces)

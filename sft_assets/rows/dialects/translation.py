@@ -67,7 +67,7 @@ def result_turn(call_id: Any, content: Any, name: Any = None) -> Object:
 
 
 def spoken_turn(fields: Object, where: str) -> Object:
-    """Returns a turn that must have a role and a content. These notations fix their keys, so no option finds them."""
+    """Returns a turn that must have a role and a content. Rejects it otherwise: these notations fix their keys."""
     for key in ("role", "content"):
         if fields.get(key) is None and not (key == "content" and fields.get("tool_calls")):
             raise RowRejected("bad_message", f"{where} has no {key}")

@@ -67,8 +67,8 @@ def to_pair(stored: Any, options: ChatOptions) -> Pair:
     both = replace(chosen, messages=chosen.messages + rejected.messages[start:], notes=notes)
     if rejected.set_aside:
         both = replace(both, set_aside=chosen.set_aside + rejected.set_aside)
-    both = _accounted(both, row, sides.columns, options)
-    prompt, (better, worse) = _apart(both, start, chosen.messages[start:], rejected.messages[start:])
+    both = _with_doubts_and_unused(both, row, sides.columns, options)
+    prompt, (better, worse) = _split_prompt(both, start, chosen.messages[start:], rejected.messages[start:])
     return Pair(prompt, better, worse)
 
 
@@ -84,7 +84,7 @@ def to_chosen_side(stored: Any, options: ChatOptions) -> Conversation:
     conversation = _conversation(sides._replace(prompt=_as_context(sides.prompt)), chosen, row, options)
     dialects.require_prompt(conversation.messages)
     read = [column for column in sides.columns if column not in ("rejected", "non_preferred_output")]
-    return _accounted(conversation, row, read, options)
+    return _with_doubts_and_unused(conversation, row, read, options)
 
 
 def to_vote(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Vote:
@@ -96,20 +96,20 @@ def to_vote(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Vote:
     conversation = replace(conversation, messages=without_repeated_prompt(conversation.messages))
     require_answer(conversation.messages, "the conversation")
     start = start_of_last_answer(conversation.messages)
-    prompt, (completion,) = _apart(conversation, start, conversation.messages[start:])
+    prompt, (completion,) = _split_prompt(conversation, start, conversation.messages[start:])
     return Vote(prompt, completion, label)
 
 
 def to_prompt(stored: Any, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
     """Reads a prompt, or a conversation less its last answer. `as_chat` is from `unlabelled`."""
     row = with_input_unwrapped(dialects.text_row({"prompt": stored} if isinstance(stored, str) else stored, options))
-    conversation = _read_asking(row, options, as_chat)
+    conversation = _read_unanswered(row, options, as_chat)
     messages = conversation.messages
     start = len(messages)
     if messages and messages[-1].role == "assistant":
         start = start_of_last_answer(messages)
         conversation = replace(conversation, notes=(*conversation.notes, ANSWER_UNUSED))
-    prompt, _ = _apart(conversation, start)
+    prompt, _ = _split_prompt(conversation, start)
     if prompt.messages[-1].role == "user" and not prompt.messages[-1].content.strip():
         raise RowRejected("no_prompt", "the last question is empty")
     return prompt
@@ -141,7 +141,7 @@ def _has_turns_beside_strings(row: Row, options: ChatOptions) -> bool:
     return dialect in _DIALECTS_OF_STRINGS or (dialect == "prompt_completion" and "completion" not in row)
 
 
-def _read_asking(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
+def _read_unanswered(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conversation:
     """Returns a row's conversation, which need have no answer."""
     has_prompt = options.prompt or _has_turns_beside_strings(row, as_chat)
     dialect = None if has_prompt else dialects.detect_dialect(row, as_chat)
@@ -157,7 +157,7 @@ def _read_asking(row: Row, options: ChatOptions, as_chat: ChatOptions) -> Conver
         raise RowRejected("empty", f"`{options.prompt}` is empty")
     else:
         raise RowRejected("unknown_shape", f"found no prompt in the columns {', '.join(row) or '(none)'}")
-    return _accounted(_conversation(sides, sides.chosen, row, options), row, sides.columns, options)
+    return _with_doubts_and_unused(_conversation(sides, sides.chosen, row, options), row, sides.columns, options)
 
 
 def _conversation(sides: Sides, side: list[Message], row: Row, options: ChatOptions) -> Conversation:
@@ -171,7 +171,9 @@ def _conversation(sides: Sides, side: list[Message], row: Row, options: ChatOpti
     return conversation
 
 
-def _accounted(conversation: Conversation, row: Row, read: Collection[str], options: ChatOptions) -> Conversation:
+def _with_doubts_and_unused(
+    conversation: Conversation, row: Row, read: Collection[str], options: ChatOptions
+) -> Conversation:
     """Returns the conversation with what is doubtful about it, and with all of the row that it doesn't hold."""
     notes = doubts_about(conversation) + doubts_about_cells(conversation.messages)
     notes += doubts_about_prompt(row, read, conversation.messages, options)
@@ -203,7 +205,9 @@ def _is_plain_turn(entry: Any) -> bool:
     )
 
 
-def _apart(conversation: Conversation, start: int, *answers: list[Message]) -> tuple[Conversation, list[list[Message]]]:
+def _split_prompt(
+    conversation: Conversation, start: int, *answers: list[Message]
+) -> tuple[Conversation, list[list[Message]]]:
     """Returns the first `start` messages as a prompt, which is all context, and the answers with nothing masked."""
     messages = conversation.messages[:start]
     if not any(message.role != "assistant" and (message.content.strip() or answers) for message in messages):

@@ -1,4 +1,4 @@
-"""How `where` compares. A CSV file holds only text, so text that spells a number or a flag counts as one beside one."""
+"""How `where` compares. A CSV holds only text, so "3" is a number when it is compared with one. So is "true"."""
 
 import datetime
 import operator
@@ -19,8 +19,8 @@ _ORDERS = {"gt": operator.gt, "gteq": operator.ge, "lt": operator.lt, "lteq": op
 def compare(left: Any, how: str, right: Any) -> bool:
     """Compares as Jinja's operator of this name does. Null equals only null, and is neither more nor less."""
     if how in ("in", "notin"):
-        return _holds(right, left) == (how == "in")
-    left, right = _like(left, right), _like(right, left)
+        return _contains(right, left) == (how == "in")
+    left, right = _comparable(left, right), _comparable(right, left)
     if how in ("eq", "ne"):
         return bool(left == right) == (how == "eq")
     if left is None or right is None:
@@ -32,7 +32,7 @@ def compare(left: Any, how: str, right: Any) -> bool:
 
 
 def is_missing(value: Any) -> bool:
-    """Tells whether a value is null. An empty text is, since a CSV file has no other way to say so."""
+    """Tells whether a value is null or an empty text, which is a CSV's only way to write null."""
     return isinstance(value, jinja2.Undefined | None) or value == ""
 
 
@@ -59,7 +59,7 @@ def _spelled(text: str) -> Any:
     return _FLAGS.get(text.strip().lower(), as_number(text)) if text else None
 
 
-def _like(value: Any, other: Any) -> Any:
+def _comparable(value: Any, other: Any) -> Any:
     """Returns a value in the form in which it can be compared with another."""
     if isinstance(value, str):
         return _spelled(value) if isinstance(other, int | float | Decimal) else value
@@ -70,7 +70,7 @@ def _like(value: Any, other: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime.date) else value
 
 
-def _holds(container: Any, item: Any) -> bool:
+def _contains(container: Any, item: Any) -> bool:
     if isinstance(container, str):
         if isinstance(item, str):
             return item in container
