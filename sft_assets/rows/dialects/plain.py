@@ -14,23 +14,29 @@ _SHAREGPT_ROLES: dict[str, Role] = {"system": "system", "human": "user", "gpt": 
 
 def read_plain_row(row: Any) -> Conversation | None:
     """Returns what `to_conversation` does under the default options, or None if the row is not plain."""
+    if type(row) is not dict:
+        return None
+    labels = {name: value for name, value in row.items() if name in LABEL_COLUMNS and type(value) in (str, int)}
+    if len(row) != 1 + len(labels):
+        return None
+    if "messages" in row:
+        messages = _read_turns(row["messages"], "role", "content", _OPENAI_ROLES)
+    else:
+        messages = _read_turns(row.get("conversations"), "from", "value", _SHAREGPT_ROLES)
+    if not messages or messages[0].role == "assistant":
+        return None
+    return with_unused_columns(Conversation(messages), labels) if labels else Conversation(messages)
+
+
+def _read_turns(turns: Any, role_key: str, content_key: str, roles: dict[str, Role]) -> list[Message] | None:
+    """Returns the messages, if each turn has just these two keys, with one of the roles and some text."""
     try:
-        if "messages" in row:
-            turns = row["messages"]
-            messages = [Message(_OPENAI_ROLES[turn["role"]], turn["content"]) for turn in turns]
-        else:
-            turns = row["conversations"]
-            messages = [Message(_SHAREGPT_ROLES[turn["from"]], turn["value"]) for turn in turns]
+        if type(turns) is not list or sum(map(len, turns)) != 2 * len(turns):
+            return None
+        messages = [Message(roles[turn[role_key]], turn[content_key]) for turn in turns]
     except (LookupError, TypeError):
-        return None
-    if type(turns) is not list or not turns or messages[0].role == "assistant":
-        return None
-    if sum(map(len, turns)) > 2 * len(turns):  # a turn has a third key
         return None
     for message in messages:
         if type(message.content) is not str or not message.content:
             return None
-    if len(row) == 1:
-        return Conversation(messages)
-    labels = {name: value for name, value in row.items() if name in LABEL_COLUMNS and type(value) in (str, int)}
-    return with_unused_columns(Conversation(messages), labels) if len(row) == 1 + len(labels) else None
+    return messages
