@@ -93,6 +93,8 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Ragged"], dtype: DTypeLike) -> "Ragged":
+        if len(parts) == 1:
+            return cls(parts[0].values.astype(dtype), parts[0].offsets)
         values = cls.from_rows([part.values for part in parts], dtype).values
         lengths = cls.from_rows([part.lengths for part in parts], np.int64).values
         return cls(values, offsets_of(lengths))
@@ -108,7 +110,7 @@ class Ragged:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def slice(self, start: int, stop: int) -> "Ragged":
         offsets = self.offsets[start : stop + 1]

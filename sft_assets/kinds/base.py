@@ -125,6 +125,7 @@ class RowKind(ABC):
     has_mask = False  # some of its tokens are not trained
     has_prompts = False  # its rows ask something, and have a `prompt_hash`
     takes_separators = False  # a dataset puts its `bos` and `eos` round each example
+    encodes_rows_apart = True  # the rows beside one change nothing of it, so small files may share a batch
     default_max_length: int | None = None
     dataset_keys: tuple[str, ...] = ()  # those that act on this kind and not on all
     roles: tuple[str, ...] = ()  # of its texts, as `drop_matching` names them; ids have none

@@ -6,11 +6,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from sft_assets.shards.shard import TokenShard
+from sft_assets.shards.shard import ShardFile, TokenShard, file_and_row
 from sft_assets.shards.source_index import SourceIndex
 
 # Well under the system's usual limit of 65,530 mappings.
 _MAX_OPEN_SHARDS = 30_000
+_MAX_OPEN_BUNDLES = 4096
 
 
 class CatalogEntry(msgspec.Struct, frozen=True, array_like=True):
@@ -26,7 +27,13 @@ class Catalog:
         self._folder = folder
         self.entries = entries
         self.files = files  # source key, file name
-        self.shard = lru_cache(_MAX_OPEN_SHARDS)(lambda number: TokenShard.open(folder / entries[number].name))
+        opened = lru_cache(_MAX_OPEN_BUNDLES)(lambda file: ShardFile(folder / file))
+
+        def shard(number: int) -> TokenShard:
+            file, row = file_and_row(entries[number].name)
+            return opened(file).shard(row)
+
+        self.shard = lru_cache(_MAX_OPEN_SHARDS)(shard)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Catalog, (self._folder, self.entries, self.files)

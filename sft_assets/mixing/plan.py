@@ -25,6 +25,7 @@ from sft_assets.published.manifest import (
     SplitSummary,
     TokenAccount,
 )
+from sft_assets.shards.source_index import SourceIndex
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.seals import Seal, all_hold
 
@@ -57,6 +58,10 @@ class PlanRecord(msgspec.Struct, frozen=True):
     curated: str | None = None  # the fingerprint of what it leaves out by curating
     matches: list[MatchSample] = []
     balance: dict[str, Balance] = {}  # by source
+
+    def points_to(self, sources: list[SourceIndex]) -> bool:
+        """Tells whether the shards are still where they were. Those of a lost bundle come back in other bundles."""
+        return [entry.name for entry in self.shards] == [shard.name for own in sources for _, shard in own.shards()]
 
 
 @dataclass(frozen=True)

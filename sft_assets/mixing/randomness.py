@@ -14,7 +14,7 @@ def salt_of(*purpose: object) -> np.uint64:
     return np.uint64(xxhash.xxh3_64_intdigest("\0".join(map(str, purpose)).encode()))
 
 
-def scramble(numbers: np.ndarray, salt: np.uint64) -> np.ndarray:
+def scramble(numbers: np.ndarray, salt: np.uint64 | np.ndarray) -> np.ndarray:
     """Returns a 64-bit hash of each number: the output of SplitMix64, that many steps from the salt."""
     return splitmix(numbers.astype(np.uint64) * _STEP + salt)
 

@@ -12,6 +12,7 @@ from sft_assets.published.build import KEPT_BUILDS
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target
+from sft_assets.shards.bundles import bundles_with
 from sft_assets.shards.stored import stored_index
 from sft_assets.stages.builds import build_folder, kept_builds
 from sft_assets.stages.claims import Claim, claims_of_others, own_file_keys
@@ -38,6 +39,7 @@ def clean(selection: Selection, store: Store, dry_run: bool = False) -> tuple[in
         parts = [(part, store.for_tokenizer(part.tokenizer_name)) for part in selection.by_tokenizer()]
         wanted = {key for part, view in parts for key in _wanted_file_keys(part, view)}
         wanted |= {key for other in others for key in _claimed_file_keys(other, root)}
+        wanted |= bundles_with(wanted, store)
         sources = {view.root.tokens_key(key) for part, view in parts for key in part.partitions}
         sources |= {key for other in others for key in (*other.file_keys, *other.unfinished)}
         unused = [*_unused_of_sources(sources, wanted, root), *_unused_of_datasets(selection, others, store)]
@@ -81,9 +83,9 @@ def _claimed_file_keys(claim: Claim, root: Root) -> Iterator[str]:
         yield from (folder.name for folder in root.shards.glob("*") if folder.stat().st_mtime_ns >= since)
 
 
-def _unused_of_sources(tokens_keys: set[str], file_keys: set[str], root: Root) -> list[Path]:
-    shards = [folder for folder in root.shards.glob("*") if folder.name not in file_keys]
-    drafts = [draft for key in file_keys for draft in (root.shards / key).glob(".*.draft")]
+def _unused_of_sources(tokens_keys: set[str], folders: set[str], root: Root) -> list[Path]:
+    shards = [folder for folder in root.shards.glob("*") if folder.name not in folders]
+    drafts = [draft for name in folders for draft in (root.shards / name).glob(".*.draft")]
     records = {path for record in (root.raw, root.tokens, root.rejected) for path in record("").parent.glob("*")}
     for tokenizer_name, source in map(split_tokens_key, tokens_keys):
         view = Root(root.path, tokenizer_name)

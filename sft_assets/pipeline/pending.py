@@ -79,7 +79,7 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
     plan_key = plan_fingerprint(target, sources, snapshot.tokenizer, curated_key)
     provenance = provenance_of(target, snapshot.tokenizer, snapshot.pinned, snapshot.benchmarks)
     work: DatasetWork | None
-    if plan_key in stored.plans:
+    if plan_key in stored.plans and stored.plans[plan_key].points_to(sources):
         work = _work_after_planning(target, curated_key, plan_key, stored)
     else:
         why = _why_no_plan(target, snapshot.tokenizer, plan_key, provenance, stored.manifest)

@@ -6,6 +6,7 @@ import msgspec
 
 from sft_assets.pipeline.pending import Pending
 from sft_assets.recipe.selection import Selection
+from sft_assets.shards.source_index import UNITS
 from sft_assets.shards.stored import shard_seals, stored_index
 from sft_assets.stages.builds import build_folder
 from sft_assets.stages.publish import stored_manifest
@@ -49,7 +50,8 @@ def _needed_seals(selection: Selection, work: Pending, store: Store) -> Seals:
 
 def _all_seals(selection: Selection, store: Store) -> Seals:
     seals = dict(shard_seals(selection.partitions, store))
-    seals |= _sealed_in(list({path.parent for path in seals}))
+    indexes = filter(None, (stored_index(key, store) for key in selection.partitions))
+    seals |= _sealed_in(list({store.root.shards / file.key for index in indexes for file in index.files}))  # scans
     for name in selection.targets:
         seals |= _sealed_in(list(store.root.work(name).glob("*/")))
         seals |= _published_seals(name, store)
@@ -82,8 +84,9 @@ def _expose_shard_records(source_key: str, store: Store) -> list[Path]:
     index, shards = stored_index(source_key, store), store.root.shards
     if index is None:
         return []
-    paths = [shards / file.key / "units.json" for file in index.files]
-    paths += [(shards / shard.name).with_suffix(".json") for _, shard in index.shards()]
+    paths = [shards / folder / UNITS for folder in dict.fromkeys(file.folder for file in index.files)]
+    unbundled = (shard for file, shard in index.shards() if file.folder == file.key)
+    paths += [(shards / shard.name).with_suffix(".json") for shard in unbundled]
     lost = [path for path in paths if load_record(path, msgspec.Raw) is None]
     if lost:
         store.root.tokens(source_key).unlink()

@@ -53,7 +53,7 @@ def load_curated(target: Target, tokens: Tokenized, store: Store, pins: Pins) ->
 def load_plan(target: Target, tokens: Tokenized, store: Store, pins: Pins) -> Plan:
     sources = checked_inputs(target, tokens, store).sources
     curated_key = _curated_key(target, pins) if target.is_curated else None
-    plan = stored_plan(target, plan_fingerprint(target, sources, tokens.tokenizer, curated_key), store)
+    plan = stored_plan(target, plan_fingerprint(target, sources, tokens.tokenizer, curated_key), sources, store)
     if plan is None:
         raise UserError(f"{target.name}/mix is missing or out of date. Build it first.")
     return plan

@@ -1,12 +1,13 @@
 """Stored rows of text to documents, and documents to sentences."""
 
+from itertools import repeat
 from typing import Any
 
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import ColumnTemplate
 from sft_assets.rows.dialects.fields import as_text, lower_keys
-from sft_assets.rows.identity import text_id
+from sft_assets.rows.identity import text_id, text_ids
 
 
 class DocumentReader:
@@ -27,6 +28,16 @@ class DocumentReader:
         raise RowRejected("unknown_shape", f"expected an object, not {row!r:.60}")
 
     identify = staticmethod(text_id)
+
+    def read_batch(self, rows: list[Any]) -> tuple[list[list[str]], list[int]] | None:
+        """Returns the documents and the id of each row, if each is an object with text in the one column."""
+        if self._template or len(self._columns) > 1 or set(map(type, rows)) != {dict}:
+            return None
+        texts: list[Any] = list(map(dict.get, rows, repeat(self._columns[0])))
+        if set(map(type, texts)) != {str} or not all(texts):
+            return None
+        contents = [[text] for text in texts]
+        return contents, text_ids(contents)
 
 
 def _cell(row: dict[str, Any], column: str) -> str:

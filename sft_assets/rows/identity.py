@@ -5,6 +5,7 @@ hashed leaves out whatever those can change: key order, nulls, 1.0 for 1, and wh
 a string. Ids are stored and compared across builds, so a new field may enter the hash only where a row has it.
 """
 
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -25,6 +26,11 @@ def text_id(documents: list[str]) -> int:
     if not all(documents):
         documents = list(filter(None, documents))
     return xxh3_64_intdigest(_pack(documents), _TEXT)
+
+
+def text_ids(rows: list[list[str]]) -> list[int]:
+    """Returns the `text_id` of each row, given that no document is empty."""
+    return list(map(xxh3_64_intdigest, map(_pack, rows), repeat(_TEXT)))
 
 
 def conversation_id(conversation: Conversation) -> int:

@@ -1,17 +1,20 @@
 """The records that say which shards make up a file, and which files a source."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
 from sft_assets.core.notes import Finding
 from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import RowKind
+from sft_assets.shards.shard import file_and_row
 from sft_assets.shards.tally import Tally
 from sft_assets.sources.raw import Shape
 from sft_assets.store.seals import Seal
 from sft_assets.tokenizer.decode import DecodedSegment
+
+BUNDLE_PREFIX = "bundle-"  # of a folder that has the shards of many small files
+UNITS = "units.json"  # says that a folder of shards is whole: a file's count of units, or a bundle's record
 
 
 class ShardRecord(msgspec.Struct, frozen=True):
@@ -28,6 +31,11 @@ class ShardRef(msgspec.Struct, frozen=True):
     seal: Seal
     row_base: int  # added to the shard's own row numbers
 
+    @property
+    def file(self) -> str:
+        """The Arrow file that has the shard, under the root's `shards`."""
+        return file_and_row(self.name)[0]
+
 
 class FileShards(msgspec.Struct, frozen=True):
     name: str
@@ -35,8 +43,10 @@ class FileShards(msgspec.Struct, frozen=True):
     shards: list[ShardRef]
     tally: Tally
 
-    def is_intact(self, folder: Path) -> bool:
-        return all(shard.seal.holds(folder / shard.name) for shard in self.shards)
+    @property
+    def folder(self) -> str:
+        """The folder that has its shards, under the root's `shards`: its key, or a bundle's name."""
+        return self.shards[0].name.partition("/")[0] if self.shards else self.key
 
 
 class SourceIndex(msgspec.Struct, frozen=True):
@@ -57,3 +67,7 @@ class SourceIndex(msgspec.Struct, frozen=True):
 
     def shards(self) -> Iterator[tuple[FileShards, ShardRef]]:
         return ((file, shard) for file in self.files for shard in file.shards)
+
+    def seals(self) -> dict[str, Seal]:
+        """Returns the seal of each Arrow file that has one of the shards."""
+        return {shard.file: shard.seal for _, shard in self.shards()}

@@ -1,7 +1,7 @@
 """Stored rows to what they say, with no tokenizer. Tokenizing and curating both read a source through this."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -17,6 +17,15 @@ from sft_assets.sources.units import Blank
 
 NO_PART = 2**32 - 1
 _PLAIN_ROWS = frozenset({dict, list, str})
+
+
+@runtime_checkable
+class BatchReader(Protocol):
+    """A `RowReader` with a quicker way through a batch of usual rows."""
+
+    def read_batch(self, rows: list[Any]) -> tuple[list[Any], list[int]] | None:
+        """Returns each row's content and id, or None if the rows must be read one by one."""
+        ...
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -94,6 +103,7 @@ class SourceReader:
     def __init__(self, kind: RowKind, spec: SourceSpec, shape: Shape, identify: bool = True) -> None:
         self._kind = kind
         self._rows = kind.reader(spec, shape)
+        self._batches = self._rows if isinstance(self._rows, BatchReader) else None
         self._identify = identify
         self._keep_columns = spec.keep_columns
         self._row_steps = RowSteps(spec)
@@ -112,19 +122,28 @@ class SourceReader:
 
     def read_all(self, items: list[Any], first_number: int) -> SaidBatch | None:
         """Reads a batch in one go, as `read` would. Returns None if there are rules, or a row that needs accounting."""
-        if self.has_rules or not _PLAIN_ROWS.issuperset(map(type, items)):
+        if self.has_rules:
             return None
         try:
-            contents = list(map(self._rows.read, items))
+            read = (self._batches and self._batches.read_batch(items)) or self._read_plain_rows(items)
+            if read is None:
+                return None
+            contents, row_ids = read
             return SaidBatch(
                 list(range(first_number, first_number + len(items))),
                 contents,
-                list(map(self._rows.identify, contents)),
+                row_ids,
                 list(map(self._kind.prompt_hash, contents)) if self._kind.has_prompts else [],
                 list(map(self._row_steps.kept.values, items)) if self._keep_columns else [],
             )
         except ROW_ERRORS:
             return None
+
+    def _read_plain_rows(self, items: list[Any]) -> tuple[list[Any], list[int]] | None:
+        if not _PLAIN_ROWS.issuperset(map(type, items)):
+            return None
+        contents = list(map(self._rows.read, items))
+        return contents, list(map(self._rows.identify, contents))
 
     def _said(self, row: Any, columns: Any) -> Said:
         content = self._rows.read(row)

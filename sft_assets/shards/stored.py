@@ -27,4 +27,4 @@ def shard_seals(source_keys: Iterable[str], store: Store) -> Seals:
 
 
 def seals_of(indexes: Iterable[SourceIndex], store: Store) -> Seals:
-    return {store.root.shards / shard.name: shard.seal for index in indexes for _, shard in index.shards()}
+    return {store.root.shards / name: seal for index in indexes for name, seal in index.seals().items()}

@@ -1,8 +1,8 @@
 """Counts that add up from shards to sources."""
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from sft_assets.core.drops import Drop
 from sft_assets.core.notes import Finding, merge_findings
+
+Key = TypeVar("Key")
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -47,16 +49,22 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     numbers = ("read", "examples", "tokens", "trained", "bytes", "seconds")
     totals: dict[str, Any] = {name: sum(getattr(tally, name) for tally in tallies) for name in numbers}
     for name in ("rejected", "lengths", "engines"):
-        counter: Counter[object] = Counter()
-        for tally in tallies:
-            counter.update(getattr(tally, name))
-        totals[name] = dict(counter.most_common())
+        totals[name] = _add_counts(getattr(tally, name) for tally in tallies)
     first = {reason: drop for tally in reversed(tallies) for reason, drop in tally.first_rejections.items()}
     findings = merge_findings(finding for tally in tallies for finding in tally.findings)
     return Tally(**totals, first_rejections=first, findings=findings)
 
 
+def _add_counts(counts: Iterable[dict[Key, int]]) -> dict[Key, int]:
+    """Returns the sum for each key, the largest first."""
+    sums: dict[Key, int] = {}
+    for own in counts:
+        for key, count in own.items():
+            sums[key] = sums.get(key, 0) + count
+    return dict(sorted(sums.items(), key=itemgetter(1), reverse=True))
+
+
 def length_histogram(lengths: np.ndarray) -> dict[int, int]:
     """Counts lengths by their number of bits: [1, 2, 3] -> {1: 1, 2: 2}"""
-    bits, counts = np.unique(np.frexp(lengths)[1], return_counts=True)
-    return dict(zip(bits.tolist(), counts.tolist(), strict=True))
+    counts = np.bincount(np.frexp(lengths)[1]).tolist()
+    return {bits: count for bits, count in enumerate(counts) if count}

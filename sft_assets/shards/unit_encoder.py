@@ -1,15 +1,16 @@
 """A unit's rows to a token shard. Every row ends up as examples or as a drop."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import accumulate, chain, islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.drops import drops_to_arrow
+from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import Note, merge_findings
 from sft_assets.core.ragged import Ragged
@@ -34,6 +35,18 @@ _BATCH_ROWS = 2048
 
 
 @dataclass(frozen=True)
+class UnitItems:
+    items: Iterable[Any]
+    size: int
+    file_notes: Iterable[Note] = ()
+
+    def batches(self) -> Iterator[list[Any]]:
+        items = iter(self.items)
+        while batch := list(islice(items, _BATCH_ROWS)):
+            yield batch
+
+
+@dataclass(frozen=True)
 class EncodedUnit:
     shard: TokenShard
     span: int  # the row numbers that the unit covers, blank lines included
@@ -50,22 +63,29 @@ class UnitEncoder:
         self._rows = kind.encoder(text_encoder, spec, shape)
         self._dtype = np.uint16 if text_encoder.info.vocab_size <= 2**16 else np.uint32
 
-    def encode(
-        self, items: Iterable[Any], size: int, file_notes: Iterable[Note] = (), checks: Checks | None = None
-    ) -> EncodedUnit:
-        """Encodes a unit's items. Raises `EngineMismatch` if an engine fails its audit.
+    def encode(self, items: Iterable[Any], size: int, file_notes: Iterable[Note] = ()) -> EncodedUnit:
+        """Encodes one unit's items, as `encode_together` does."""
+        return self.encode_together([UnitItems(items, size, file_notes)])[0]
+
+    def encode_together(self, inputs: Sequence[UnitItems], checks: Checks | None = None) -> list[EncodedUnit]:
+        """Encodes units, with the result that each would have alone. Raises `EngineMismatch` if an audit fails.
 
         Given the source's `checks`, it gives up on a unit that is far past them.
         """
         started = time.perf_counter()
-        items, unit = iter(items), Collected()
-        unit.note(0, file_notes)
-        while batch := list(islice(items, _BATCH_ROWS)):
-            self._add_batch(batch, unit)
-            if checks:
+        units = [Collected() for _ in inputs]
+        for unit, own in zip(units, inputs, strict=True):
+            unit.note(0, own.file_notes)
+        for batches in zip_longest(*(own.batches() for own in inputs)):
+            self._add_batches([(unit, items) for unit, items in zip(units, batches, strict=True) if items])
+            for unit in units:
                 _require_some_use(unit, checks)
-        shard = self._shard(unit)
-        return EncodedUnit(shard, unit.span, self._tally(unit, shard, size, time.perf_counter() - started))
+        shards = list(map(self._shard, units))
+        seconds = (time.perf_counter() - started) / len(units)
+        return [
+            EncodedUnit(shard, unit.span, self._tally(unit, shard, own.size, seconds))
+            for own, unit, shard in zip(inputs, units, shards, strict=True)
+        ]
 
     def decode_parts(self, shard: TokenShard, entry: int, max_characters: int) -> dict[str, list[DecodedSegment]]:
         """Returns an example as text, by the title of each part, such as a pair's `chosen`. A lone part has none."""
@@ -76,11 +96,17 @@ class UnitEncoder:
             for title, start, stop in self._kind.shown_parts(len(shard.ids[entry]), columns)
         }
 
-    def _add_batch(self, items: list[Any], unit: Collected) -> None:
-        """Reads each row, encodes all that could be read, and accounts for the rest."""
-        losses: dict[int, list[Lost]] = {}
-        said = self._read_batch(items, unit, losses)
-        encoded = self._rows.encode(said.contents)
+    def _add_batches(self, batches: list[tuple[Collected, list[Any]]]) -> None:
+        """Reads a batch of each unit, encodes as one batch all the rows that could be read, and accounts for each."""
+        read = [self._read_batch(items, unit) for unit, items in batches]
+        contents = [said.contents for said, _ in read]
+        with self._text.joining(len(batches)):
+            encoded = self._rows.encode(list(chain.from_iterable(contents)))
+        bounds = list(accumulate(map(len, contents), initial=0))
+        for (unit, _), (said, losses), own in zip(batches, read, encoded.split(bounds), strict=True):
+            self._account(unit, said, losses, own)
+
+    def _account(self, unit: Collected, said: SaidBatch, losses: dict[int, list[Lost]], encoded: EncodedRows) -> None:
         for index, rejection in encoded.rejected.items():
             losses.setdefault(said.numbers[index], []).append(Lost(rejection, said.row_ids[index]))
         rows = [said.numbers[index] for index in encoded.rows]
@@ -100,13 +126,14 @@ class UnitEncoder:
         for index in sorted(encoded.notes):
             unit.note(said.numbers[index], encoded.notes[index])
 
-    def _read_batch(self, items: list[Any], unit: Collected, losses: dict[int, list[Lost]]) -> SaidBatch:
-        """Returns what the rows say. Adds to `losses`."""
+    def _read_batch(self, items: list[Any], unit: Collected) -> tuple[SaidBatch, dict[int, list[Lost]]]:
+        """Returns what the rows say, and by row number what is lost of them."""
+        losses: dict[int, list[Lost]] = {}
         first_number = unit.span + 1
         unit.span += len(items)
         if batch := self._reader.read_all(items, first_number):
             unit.read += len(items)
-            return batch
+            return batch, losses
         read, has_rules = self._reader.read, self._reader.has_rules
         numbers, said = [], []
         for number, item in enumerate(items, first_number):
@@ -127,7 +154,7 @@ class UnitEncoder:
                     unit.note(number, [NULLS_DROPPED])
                 numbers.append(number)
                 said.append(result)
-        return SaidBatch.of(numbers, said)
+        return SaidBatch.of(numbers, said), losses
 
     def _shard(self, unit: Collected) -> TokenShard:
         ids = Ragged.concatenate([batch.ids for batch in unit.batches], self._dtype)
@@ -178,8 +205,10 @@ def _hashes(ids: Ragged, numbers: pa.StructArray | None) -> np.ndarray:
     return content_hashes(ids, seeds.tolist())
 
 
-def _require_some_use(unit: Collected, checks: Checks) -> None:
+def _require_some_use(unit: Collected, checks: Checks | None) -> None:
     """Raises once very many of a unit's rows are rejected, if they are most of it and more than its checks allow."""
+    if checks is None or not unit.rejected:
+        return
     counted = checks.counted(unit.rejected)
     rejected = sum(counted.values())
     if rejected > max(units.MAX_JUNK_ROWS, unit.read * max(checks.max_rejected, 0.5)):

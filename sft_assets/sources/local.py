@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 from sft_assets.core.errors import UserError, suggest
@@ -19,6 +20,7 @@ from sft_assets.sources.urls import list_url
 from sft_assets.store.fingerprint import checksum
 
 _HASHING_THREADS = 8
+_MOST_FILES_A_TURN = 256  # handing a thread one small file costs more than hashing it
 
 
 def list_path(partition: Partition, known: Sequence[DataFile], exclude: set[Path], read: bool = True) -> Listing:
@@ -55,8 +57,11 @@ def list_path(partition: Partition, known: Sequence[DataFile], exclude: set[Path
         digest = digests.get(stamp) or (checksum(path) if read else stamp)
         return DataFile(name, str(path), stat.st_size, digest, stamp, card=choice.options)
 
+    step = min(len(names) // _HASHING_THREADS**2 + 1, _MOST_FILES_A_TURN)
+    turns = (names[start : start + step] for start in range(0, len(names), step))
     with ThreadPoolExecutor(_HASHING_THREADS) as threads:
-        return Listing(list(threads.map(pin, names)), skipped, findings=choice.findings)
+        pinned = threads.map(lambda turn: list(map(pin, turn)), turns)
+        return Listing(list(chain.from_iterable(pinned)), skipped, findings=choice.findings)
 
 
 def _find(place: str, exclude: set[Path]) -> tuple[Path, list[str]]:
@@ -134,8 +139,12 @@ def _files_under(path: Path, exclude: set[Path], ancestors: set[Path]) -> Iterat
     if real in exclude or real in ancestors:
         return
     for entry in os.scandir(path):
-        if not entry.name.startswith("."):
-            yield from _files_under(Path(entry.path), exclude, ancestors | {real})
+        if entry.name.startswith("."):
+            continue
+        if entry.is_file(follow_symlinks=False):  # which the listing has told already
+            yield path / entry.name
+        else:
+            yield from _files_under(path / entry.name, exclude, ancestors | {real})
 
 
 def _refuse_several_splits(folder: Path) -> None:

@@ -44,6 +44,11 @@ def _allowance(packed: int, rows: int) -> int:
     return rows * SHARED_ROW_BYTES if rows <= _MOST_ROWS_PER_BYTE * packed else 0
 
 
+def _is_classic_mac(head: bytes) -> bool:
+    """Tells whether lines end in a bare carriage return."""
+    return b"\r" in head and b"\r\n" not in head and head[:-1].count(b"\r") > head.count(b"\n")
+
+
 def _distinct_lines(block: bytes) -> int:
     """Counts a block's different whole lines, if they are long enough to share much."""
     if block.count(b"\n") * _SHORTEST_SHARING_LINE > len(block):
@@ -83,8 +88,7 @@ class Stream:
                     f"{self.file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le, "
                     "or `format` if it is not text."
                 )
-            is_classic_mac = b"\r\n" not in self._head and self._head[:-1].count(b"\r") > self._head.count(b"\n")
-            if is_classic_mac:
+            if _is_classic_mac(self._head):
                 self.is_verbatim = False
                 self._head = self._head.replace(b"\r", b"\n")
                 self._blocks = (block.replace(b"\r", b"\n") for block in self._blocks)
@@ -122,7 +126,7 @@ class Stream:
                 self._unpacked_lines += block.count(b"\n") or block.count(b"\r")
             packed = self._source.tell()
             usual = MAX_EXPANSION * max(packed - _READ_AHEAD, 0)
-            if self._unpacked_bytes > usual:
+            if self.is_compressed and self._unpacked_bytes > usual:
                 rows += _distinct_lines(block)
             refuse_bomb(self.file, packed, self._unpacked_bytes, rows)
             if self._unpacked_bytes <= usual + _allowance(packed, rows):

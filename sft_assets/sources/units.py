@@ -47,6 +47,11 @@ class Unit(Protocol):
         ...
 
     @property
+    def unpacked_size(self) -> int:
+        """About how many bytes its rows take, which in a packed file is far more."""
+        ...
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         """What the reader noticed of the file. Each note comes with one of its units."""
         ...
@@ -61,6 +66,11 @@ class ParsedRows:
     items: list[Any]
     size: int
     notes: tuple[Note, ...] = ()
+    text_size: int = 0  # of the unpacked text that they were parsed from
+
+    @property
+    def unpacked_size(self) -> int:
+        return max(self.size, self.text_size) + ROW_OVERHEAD * len(self.items)
 
     def rows(self) -> Iterator[Any]:
         return iter(self.items)

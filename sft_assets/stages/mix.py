@@ -38,7 +38,7 @@ def mix(target: Target, tokens: Tokenized, store: Store, workers: Workers, curat
     with store.writing():
         inputs = dataclasses.replace(checked_inputs(target, tokens, store), curated=curated)
         key = plan_fingerprint(target, inputs.sources, tokens.tokenizer, curated.fingerprint if curated else None)
-        if plan := stored_plan(target, key, store):
+        if plan := stored_plan(target, key, inputs.sources, store):
             return plan
         log.info("%s: planning the mix", target.name)
         workers.start_early(find_leakage.__module__, sum(source.tally.tokens for source in inputs.sources), "tokens")
@@ -70,9 +70,9 @@ def plan_fingerprint(
     return fingerprint(VERSION, settings, special_ids, tokens, curated_fingerprint)
 
 
-def stored_plan(target: Target, key: str, store: Store) -> Plan | None:
+def stored_plan(target: Target, key: str, sources: list[SourceIndex], store: Store) -> Plan | None:
     plan = Plan.load(store.root.work(target.name) / key, store.root.shards)
-    return plan if plan and plan.is_intact() else None
+    return plan if plan and plan.is_intact() and plan.record.points_to(sources) else None
 
 
 def write_plan(planner: Planner, inputs: MixInputs, key: str, store: Store, workers: Workers) -> Plan:

@@ -35,6 +35,7 @@ class UnitTexts:
 class SourceFile:
     source: PinnedSource
     data: DataFile
+    key: str
     limit: int | None  # what was left of the source's, when this file was reached
     unit_bytes: int  # on average
 
@@ -65,7 +66,7 @@ def list_units(indexes: list[SourceIndex], sources: Mapping[str, PinnedSource]) 
         source = sources[index.key]
         rows_left = source.spec.limit
         for shards, data in zip(index.files, source.raw.listing.files, strict=False):  # a `limit` stops short
-            file = SourceFile(source, data, rows_left, shards.tally.bytes // max(len(shards.shards), 1))
+            file = SourceFile(source, data, shards.key, rows_left, shards.tally.bytes // max(len(shards.shards), 1))
             units += [DatasetUnit(file, number, shard) for number, shard in enumerate(shards.shards)]
             rows_left = rows_left and rows_left - shards.tally.read
     return units

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import msgspec
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.notes import DISTRUSTED_ENGINE, Finding, merge_findings
 from sft_assets.rows.rules.base import RuleFailed
+from sft_assets.shards.bundles import StoredBundles
 from sft_assets.shards.shard import TokenShard
-from sft_assets.shards.source_index import FileShards, ShardRecord, ShardRef, SourceIndex
+from sft_assets.shards.source_index import UNITS, FileShards, ShardRecord, ShardRef, SourceIndex
 from sft_assets.shards.stored import stored_example
 from sft_assets.shards.tally import add_tallies
 from sft_assets.sources.files import DataFile
-from sft_assets.sources.readers import read_first, read_units
+from sft_assets.sources.readers import read_first, read_units, unit_bytes_of
 from sft_assets.sources.units import Blank
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.token_keys import VERSION, file_key, source_fingerprint, token_settings
@@ -28,6 +30,7 @@ from sft_assets.tokenizer.reference import Reference
 from sft_assets.workers.progress import Advance
 
 _GUESSED_ROW_BYTES = 2048
+_SMALL_FILES_IN_A_UNIT = 64  # at the least. Such files may share a bundle.
 _SAMPLE_SEGMENTS, _SAMPLE_CHARACTERS = 24, 300
 
 
@@ -38,6 +41,8 @@ class SharedState:
     distrusts: frozenset[Distrust]
     decoder: Callable[[], Reference]  # loads the tokenizer, once
     begun: set[str] = field(default_factory=set)
+    small_files: set[str] = field(default_factory=set)  # those begun that have one small unit
+    bundles: dict[str, StoredBundles] = field(default_factory=dict)  # by the fingerprint of the settings
     errors: dict[str, str] = field(default_factory=dict)
     rule_failures: dict[str, tuple[int, RuleFailed]] = field(default_factory=dict)  # each with its unit's number
     # By unit, as the workers returned them. On NFS, a record that was looked for too early may still seem missing.
@@ -66,6 +71,9 @@ class SourceJob:
             source.raw.shape,
             engines_of(shared.distrusts, tokenizer.vocabulary_fingerprint),
         )
+        settings = self._encoder.settings_fingerprint
+        self._bundles = shared.bundles.setdefault(settings, StoredBundles(settings, store))
+        self._small_bytes = unit_bytes_of(source.spec) // _SMALL_FILES_IN_A_UNIT
         self._reached: list[tuple[DataFile, str]] = []  # with their keys; a `limit` or an error stops short of the rest
 
     def pending_bytes(self) -> int:
@@ -82,7 +90,7 @@ class SourceJob:
             key = file_key(self._settings, file, rows_left)
             self._reached.append((file, key))
             if self._mirror and key not in self._shared.begun and not self._finished(file, key):
-                self._mirror.fetch_shards(key)
+                self._fetch(file, key)
             if finished := self._finished(file, key):
                 rows = finished.tally.read
             elif key in self._shared.begun and rows_left is None:
@@ -94,6 +102,11 @@ class SourceJob:
             if rows_left == 0 or key in self._shared.errors:
                 return
 
+    def _fetch(self, file: DataFile, key: str) -> None:
+        assert self._mirror is not None
+        if file.size > self._small_bytes or not self._bundles.fetch(key):
+            self._mirror.fetch_shards(key)
+
     def _file_tasks(
         self, file: DataFile, key: str, limit: int | None, advance: Advance
     ) -> Generator[UnitTask, None, int]:
@@ -102,7 +115,13 @@ class SourceJob:
         self._shared.begun.add(key)
         rows = count = 0
         try:
-            for unit in read_first(file, spec, column, limit) if limit else read_units(file, spec, column):
+            units = read_first(file, spec, column, limit) if limit else read_units(file, spec, column)
+            firsts = list(islice(units, 2)) if file.size <= self._small_bytes and not limit else []
+            if len(firsts) == 1 and firsts[0].unpacked_size <= self._small_bytes:
+                self._shared.small_files.add(key)
+                yield UnitTask(self._encoder, file, key, 0, firsts[0], self._source.checks, is_small_file=True)
+                return rows
+            for unit in chain(firsts, units):
                 if key in self._shared.errors:
                     return rows
                 if limit:
@@ -112,14 +131,14 @@ class SourceJob:
                 else:
                     yield UnitTask(self._encoder, file, key, count, unit, self._source.checks)
                 count += 1
-            save_record(self._root.shards / key / "units.json", count)
+            save_record(self._root.shards / key / UNITS, count)
         except UserError as error:
             self._shared.errors[key] = str(error)
         return rows
 
     def index(self) -> SourceIndex:
         """Returns the source's index, once its tasks have run, or raises the error of its first bad file."""
-        files = []
+        files, uploaded = [], set()
         for file, key in self._reached:
             if key in self._shared.errors:
                 raise self._error(file, key)
@@ -127,8 +146,9 @@ class SourceJob:
             if finished is None:
                 raise UserError(f"the shards of {file} went missing during the build. Build again.")
             files.append(finished)
-            if self._mirror:
-                self._mirror.upload_shards(key, rewritten=key in self._shared.written)
+            if self._mirror and finished.folder not in uploaded:
+                uploaded.add(finished.folder)
+                self._mirror.upload_shards(finished.folder, rewritten=key in self._shared.written)
         tally = add_tallies(file.tally for file in files)
         if not tally.read:
             raise UserError("the source is empty.")
@@ -174,15 +194,24 @@ class SourceJob:
 
     def _finished(self, file: DataFile, key: str) -> FileShards | None:
         """Returns the file's shards, if it was read to its end and they are all there."""
-        count = load_record(self._root.shards / key / "units.json", int)
-        if count is None:
+        records = self._records(file, key)
+        if records is None:
             return None
         shards, tallies, row_base = [], [], 0
-        for number in range(count):
-            record = self._saved_shard(key, number)
-            if record is None:
-                return None
+        for record in records:
             shards.append(ShardRef(record.name, record.seal, row_base))
             tallies.append(record.tally.placed(file.name, row_base))
             row_base += record.span
         return FileShards(file.name, key, shards, add_tallies(tallies))
+
+    def _records(self, file: DataFile, key: str) -> list[ShardRecord] | None:
+        if key in self._shared.small_files:
+            record = self._shared.record(key, 0)
+            return [record] if record else None
+        if file.size <= self._small_bytes and (record := self._bundles.record(key)):
+            return [record]
+        count = load_record(self._root.shards / key / UNITS, int)
+        if count is None:
+            return None
+        records = [record for number in range(count) if (record := self._saved_shard(key, number))]
+        return records if len(records) == count else None

@@ -32,8 +32,9 @@ def stored_tokens(key: str, store: Store) -> StoredTokens | None:
     index = stored_index(key, store)
     if index is None:
         return None
-    damaged = [file.name for file in index.files if not file.is_intact(store.root.shards)]
-    return StoredTokens(index, damaged, distrusts(store))
+    broken = {name for name, seal in index.seals().items() if not seal.holds(store.root.shards / name)}
+    damaged = dict.fromkeys(file.name for file, shard in index.shards() if shard.file in broken) if broken else {}
+    return StoredTokens(index, list(damaged), distrusts(store))
 
 
 def token_settings(source: PinnedSource, tokenizer: TokenizerInfo, records: frozenset[Distrust]) -> dict[str, str]:

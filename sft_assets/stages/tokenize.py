@@ -5,23 +5,23 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from sft_assets.core.errors import UserError
 from sft_assets.recipe.tokenizer import tokens_label, with_keys_of
 from sft_assets.shards.source_index import SourceIndex
 from sft_assets.shards.stored import stored_index
-from sft_assets.sources import units
+from sft_assets.sources.readers import unit_bytes_of
 from sft_assets.stages.pin import Pinned
 from sft_assets.stages.source_job import SharedState, SourceJob
 from sft_assets.stages.token_keys import distrusts_behind, stored_tokens, why_stale
-from sft_assets.stages.unit_task import UnitResult, UnitTask, tokenize_unit
+from sft_assets.stages.unit_task import UnitResult, UnitTask, tokenize_units
 from sft_assets.store.atomic import save_record
 from sft_assets.store.distrust import Distrust, distrusts, save_distrust
 from sft_assets.store.store import Store
 from sft_assets.tokenizer.frozen import FrozenTokenizer, TokenizerInfo, require_sound
 from sft_assets.tokenizer.reference import Reference
-from sft_assets.workers.executor import map_in_bundles
+from sft_assets.workers.executor import in_bundles
 from sft_assets.workers.local import ProcessPool
 from sft_assets.workers.progress import Advance
 from sft_assets.workers.workers import Workers
@@ -73,9 +73,9 @@ def tokenize_ahead(pinned: Pinned, tokenizer: TokenizerInfo, store: Store, pool:
     """Sets the workers going on the first units, and returns. `tokenize` then finds their shards, as after a kill."""
     shared = _shared_state(store)
     jobs = (SourceJob(source, tokenizer, store, shared) for source in pinned.sources.values())
-    tasks = (task for job in jobs for task in job.tasks(lambda size: None))
+    tasks = ([task] for job in jobs for task in job.tasks(lambda size: None))
     deadline = time.monotonic() + _CUTTING_AHEAD_SECONDS
-    pool.run_ahead(tokenize_unit, takewhile(lambda _: time.monotonic() < deadline, tasks))
+    pool.run_ahead(tokenize_units, takewhile(lambda _: time.monotonic() < deadline, tasks))
 
 
 def save_indexes(tokens: Tokenized, store: Store) -> None:
@@ -117,10 +117,8 @@ def _current_and_stale(
 
 
 def _share_of_bundle(task: UnitTask) -> float:
-    """Returns how much of one trip to a worker a unit fills. It takes a few dozen small files to fill one."""
-    if task.number:  # a packed file's unit may hold far more than its size says
-        return 1
-    return 1 / 64 + 64 * task.unit.size / units.UNIT_BYTES
+    """Returns how much of one trip to a worker a unit fills: it takes 128 files, or an eighth of a full unit."""
+    return max(1 / 128, 8 * task.unit.unpacked_size / unit_bytes_of(task.encoder.spec))
 
 
 def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, store: Store, workers: Workers) -> bool:
@@ -145,10 +143,11 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
 
     size = sum(job.pending_bytes() for job in jobs)
     with workers.progress("Tokenizing", size, "bytes") as advance:
-        for result in workers.pool.catch_up() if workers.pool else []:
+        for result in chain.from_iterable(workers.pool.catch_up() if workers.pool else []):
             note_mismatch(result)  # any other failure comes again, but an engine may not be caught twice
         executor = workers.executor_for(size, "bytes")
-        for result in map_in_bundles(executor, tokenize_unit, tasks(advance), _share_of_bundle):
+        bundles = in_bundles(tasks(advance), _share_of_bundle)
+        for result in chain.from_iterable(executor.map(tokenize_units, bundles)):
             advance(result.size)
             note_mismatch(result)
             if result.record:

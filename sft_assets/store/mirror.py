@@ -8,7 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,29 +44,39 @@ class Mirror:
         with self._store() as (system, base):
             _upload(system, path.parent, self._remote(base, path.parent), [path.name])
 
-    def fetch_shards(self, file_key: str) -> None:
-        """Downloads a file's token shards, if the store has them whole."""
-        folder = self.local.shards / file_key
+    def shard_markers(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        """Yields the name and the marker of each whole folder of shards whose name starts so."""
+        with self._store() as (system, base):
+            remote = self._remote(base, self.local.shards)
+            paths = system.ls(remote, detail=False) if system.exists(remote) else []
+            for name in sorted(path.rstrip("/").rpartition("/")[2] for path in paths):
+                if name.startswith(prefix):
+                    with suppress(FileNotFoundError):
+                        yield name, system.cat_file(f"{remote}/{name}/{_SHARDS_MARKER}")
+
+    def fetch_shards(self, name: str) -> None:
+        """Downloads a folder of token shards, if the store has it whole."""
+        folder = self.local.shards / name
         with self._store() as (system, base):
             remote = self._remote(base, folder)
             if system.exists(f"{remote}/{_SHARDS_MARKER}"):
                 with new_folder(folder, self.local.scratch) as draft:
-                    names = sorted(system.find(remote))
-                    system.get(names, [str(draft / name.rpartition("/")[2]) for name in names])
+                    paths = sorted(system.find(remote))
+                    system.get(paths, [str(draft / path.rpartition("/")[2]) for path in paths])
 
-    def upload_shards(self, file_key: str, rewritten: bool = False) -> None:
-        """Uploads a file's token shards, unless the store has them already and none was written again."""
-        folder = self.local.shards / file_key
+    def upload_shards(self, name: str, rewritten: bool = False) -> None:
+        """Uploads a folder of token shards, unless the store has it already and none was written again."""
+        folder = self.local.shards / name
         with self._store() as (system, base):
             remote = self._remote(base, folder)
             if rewritten or not system.exists(f"{remote}/{_SHARDS_MARKER}"):
                 _upload(system, folder, remote, [path.name for path in folder.glob("[0-9]*")])
                 _upload(system, folder, remote, [_SHARDS_MARKER])
 
-    def remove_shards_except(self, file_keys: set[str]) -> None:
+    def remove_shards_except(self, folders: set[str]) -> None:
         with self._store() as (system, base):
             remote = self._remote(base, self.local.shards)
-            unused = [name for name in system.find(remote) if name.split("/")[-2] not in file_keys]
+            unused = [name for name in system.find(remote) if name.split("/")[-2] not in folders]
             if unused:
                 system.rm(unused)
 

@@ -13,6 +13,7 @@ store/v1/                        ours; all of it can be built again
     rejected/<source>.parquet    the rejected rows of a source that fails its checks
     running/                     a mark for each run of the Dagster job
     shards/<file>/<unit>.arrow   tokens, keyed by content
+    shards/bundle-<name>/        those of many small files
     distrusted/                  engines that failed an audit
     work/<dataset>/<fingerprint>/   plans and outputs
 """

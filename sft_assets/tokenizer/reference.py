@@ -45,6 +45,9 @@ class Reference:
         (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return np.array(encoding.ids, np.uint32)
 
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+
     def encode_aligned(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the ids, and the character at which each token stops."""
         return _aligned(self.tokenizer, text)

@@ -5,13 +5,14 @@ wrong goes to the reference, and a sample of every batch is audited.
 """
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 from tokenizers.models import BPE
 
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import Ragged, groups_of, offsets_of
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
 from sft_assets.tokenizer.frozen import FrozenTokenizer
@@ -50,8 +51,18 @@ class TextEncoder:
         self._normalizes = self.reference.tokenizer.normalizer is not None
         self._definition = tokenizer.definition
         self._cached_tokens = 0
+        self._joined_batches = 1
         self.engine_name, self._engine = self._choose_engine(tokenizer.definition, distrusted)
         self.mismatch: EngineMismatch | None = None  # what the audit found, if it has caught the engine
+
+    @contextmanager
+    def joining(self, batches: int) -> Iterator[None]:
+        """Says that the texts come from so many batches, and so need as large an audit as those would have had."""
+        self._joined_batches = batches
+        try:
+            yield
+        finally:
+            self._joined_batches = 1
 
     def encode(self, texts: list[str]) -> Ragged:
         """Returns each text's uint32 ids, with special tokens parsed and none added."""
@@ -183,26 +194,39 @@ class TextEncoder:
 
     def _audit(self, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
         """Compares a sample of the batch with the reference, and raises `EngineMismatch` if they differ."""
-        budget = AUDIT_SHARE * 4 * len(ids.values)  # in characters
-        for index in np.random.default_rng(len(ids.values)).permutation(len(texts)).tolist():
-            if index in skipped:
-                continue
-            text, got = texts[index], ids[index]
-            if len(text) > AUDIT_CHARACTERS:  # an excerpt, from an arbitrary but repeatable place
-                start = len(got) * 7919 % (len(text) - AUDIT_CHARACTERS)
-                text = text[start : start + AUDIT_CHARACTERS]
-                got = self._call_engine([text]).values
-            if not np.array_equal(got, self.reference.encode(text)):
+        sample = list(self._audit_sample(texts, ids, skipped))
+        excerpts = {
+            index: _excerpt(texts[index], len(ids[index])) for index in sample if len(texts[index]) > AUDIT_CHARACTERS
+        }
+        of_excerpts = dict(zip(excerpts, self._call_engine(list(excerpts.values())), strict=True)) if excerpts else {}
+        audited = [excerpts.get(index, texts[index]) for index in sample]
+        for index, text, expected in zip(sample, audited, self.reference.encode_all(audited), strict=True):
+            if of_excerpts.get(index, ids[index]).tolist() != expected:
                 self.mismatch = EngineMismatch(self.engine_name, text[:60])
                 self.engine_name, self._engine = REFERENCE, None
                 raise self.mismatch
-            budget -= len(text)
-            if budget < 0:
-                return
+
+    def _audit_sample(self, texts: list[str], ids: Ragged, skipped: set[int]) -> Iterator[int]:
+        """Yields the indexes of the texts to audit. Of joined batches, as many equal stretches each get a sample."""
+        order = np.random.default_rng(len(ids.values)).permutation(len(texts))
+        for _, stretch in groups_of(order * self._joined_batches // len(texts)):
+            budget = AUDIT_SHARE * 4 * len(ids.values) / self._joined_batches  # in characters
+            for index in map(order.item, stretch):
+                if index not in skipped:
+                    yield index
+                    budget -= min(len(texts[index]), AUDIT_CHARACTERS)
+                    if budget < 0:
+                        break
 
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.reference, self.info.vocab_size)
+
+
+def _excerpt(text: str, tokens: int) -> str:
+    """Returns the part of a long text that is audited, from an arbitrary but repeatable place."""
+    start = tokens * 7919 % (len(text) - AUDIT_CHARACTERS)
+    return text[start : start + AUDIT_CHARACTERS]
 
 
 def _is_engine_error(error: BaseException) -> bool:

@@ -1,8 +1,6 @@
 """What every place that runs tasks provides."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import chain
 from typing import Protocol, TypeVar
 
 Task = TypeVar("Task")
@@ -27,19 +25,8 @@ class InProcess:
         pass
 
 
-def map_in_bundles(
-    executor: Executor, function: Callable[[Task], Result], tasks: Iterable[Task], share: Callable[[Task], float]
-) -> Iterator[Result]:
-    """Does as `executor.map`, but sends small tasks together, since each trip to a worker costs about a millisecond.
-
-    `share` says how much of a bundle a task fills.
-    """
-    if isinstance(executor, InProcess):
-        return executor.map(function, tasks)
-    return chain.from_iterable(executor.map(partial(_run_bundle, function), _bundles(tasks, share)))
-
-
-def _bundles(tasks: Iterable[Task], share: Callable[[Task], float]) -> Iterator[list[Task]]:
+def in_bundles(tasks: Iterable[Task], share: Callable[[Task], float]) -> Iterator[list[Task]]:
+    """Yields the tasks in lists, each for one trip to a worker. `share` says how much of a list a task fills."""
     bundle: list[Task] = []
     filled = 0.0
     for task in tasks:
@@ -50,7 +37,3 @@ def _bundles(tasks: Iterable[Task], share: Callable[[Task], float]) -> Iterator[
             bundle, filled = [], 0.0
     if bundle:
         yield bundle
-
-
-def _run_bundle(function: Callable[[Task], Result], bundle: list[Task]) -> list[Result]:
-    return [function(task) for task in bundle]

@@ -4,7 +4,7 @@ import yaml
 from transformers import AutoTokenizer
 
 from sft_assets.core.errors import UserError
-from sft_assets.stages.unit_task import tokenize_unit
+from sft_assets.stages.unit_task import tokenize_units
 from sft_assets_tests.support import tokenizers
 from sft_assets_tests.support.chats import A, U, chat
 
@@ -188,16 +188,16 @@ def test_a_users_error_goes_to_the_termination_log(process, text_space, monkeypa
 
 
 def test_a_run_that_is_stopped_resumes_at_its_unit(process, text_space, monkeypatch):
-    def handle_until_ctrl_c(task):
+    def handle_until_ctrl_c(tasks):
         if len(handled) == 3:
             handled.append("Ctrl-C")
             raise KeyboardInterrupt
-        handled.append(task.number)
-        return tokenize_unit(task)
+        handled.extend(task.number for task in tasks)
+        return tokenize_units(tasks)
 
     handled = []
     monkeypatch.setattr("sft_assets.sources.units.UNIT_BYTES", 2000)
-    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_unit", handle_until_ctrl_c)
+    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_units", handle_until_ctrl_c)
     data = text_space.write("long.jsonl", [{"input": "a", "output": "b c"}, {"input": "d", "output": "e"}] * 150)
     with pytest.raises(KeyboardInterrupt):
         process("--training_data_path", data)

@@ -8,7 +8,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.formats import FORMATS
 from sft_assets.pipeline.clean import clean
 from sft_assets.sources.readers import read_units
-from sft_assets.stages.unit_task import tokenize_unit
+from sft_assets.stages.unit_task import tokenize_units
 from sft_assets_tests.support.chats import numbered_chats
 from sft_assets_tests.support.tokenizers import CHATML
 from sft_assets_tests.support.workspace import contents
@@ -98,12 +98,12 @@ def test_a_file_that_changes_while_it_is_read_leaves_no_shard(built, monkeypatch
 
 
 def test_all_the_stages_of_a_build_see_the_files_that_its_start_saw(built, monkeypatch):
-    def then_add_a_file(task):
+    def then_add_a_file(tasks):
         built.write("chat/3.jsonl", numbered_chats(1))
-        return tokenize_unit(task)
+        return tokenize_units(tasks)
 
     built.write("chat/2.jsonl", numbered_chats(3))
-    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_unit", then_add_a_file)
+    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_units", then_add_a_file)
     assert built.build().manifest["sources"]["chat"]["read"] == 8
     assert built.pending().sources == {"chat": "new: 3.jsonl"}
 

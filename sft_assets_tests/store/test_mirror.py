@@ -28,7 +28,7 @@ def test_a_new_machine_reuses_the_tokens_in_the_store(space, s3, monkeypatch):
     space.recipe |= {"root": f"s3://{bucket}/run", "sources": {"s": {"path": f"s3://{bucket}/data/*.jsonl"}}}
     space.build()
     shutil.rmtree(space.folder / "work")
-    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_unit", None)
+    monkeypatch.setattr("sft_assets.stages.tokenize.tokenize_units", None)
     space.build(outputs=["freqsft"], max_length=64)
     system.get(f"{bucket}/run/datasets/d", str(space.folder / "copy"), recursive=True)
     assert [example.origins[0].row for example in open_dataset(space.folder / "copy")] == [1, 2, 3, 4, 5]

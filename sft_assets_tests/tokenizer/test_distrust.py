@@ -63,6 +63,16 @@ def test_a_file_that_passed_in_the_same_build_is_redone(space, sly, right):
     assert space.warnings == [("distrusted_engine", "sly")]
 
 
+@pytest.mark.parametrize("wrong_file", [0, 17, 39])
+def test_each_of_many_small_files_is_audited_though_they_are_encoded_as_one(space, sly, right, wrong_file):
+    files = [CAUGHT if number == wrong_file else [f"row {number}", "and another"] for number in range(40)]
+    for number, texts in enumerate(files):
+        add(space, "s", texts, f"data/{number:02d}.jsonl")
+    space.recipe["sources"]["s"]["path"] = "data"
+    assert space.build().ids() == right([text for texts in files for text in texts])
+    assert space.warnings == [("distrusted_engine", "sly")]
+
+
 def test_what_earlier_builds_published_is_made_again(space, sly, right, both_entry_points):
     add(space, "a", MISSED)
     assert space.build().ids() != right(MISSED)

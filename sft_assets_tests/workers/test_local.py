@@ -1,6 +1,6 @@
 import os
 
-from sft_assets.workers.executor import map_in_bundles
+from sft_assets.workers.executor import in_bundles
 from sft_assets.workers.local import ProcessPool
 
 
@@ -20,12 +20,5 @@ def test_a_worker_that_grows_is_not_restarted():
         pool.close()
 
 
-def test_small_tasks_travel_together_and_their_results_keep_their_order():
-    trips = []
-
-    class Counting:
-        def map(self, function, tasks):
-            return (function(trips.append(task) or task) for task in tasks)
-
-    assert list(map_in_bundles(Counting(), str, [1, 2, 1, 4, 3, 9, 1], lambda size: size / 4)) == list("1214391")
-    assert trips == [[1, 2, 1], [4], [3, 9], [1]]
+def test_small_tasks_travel_together():
+    assert list(in_bundles([1, 2, 1, 4, 3, 9, 1], lambda size: size / 4)) == [[1, 2, 1], [4], [3, 9], [1]]

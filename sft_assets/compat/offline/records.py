@@ -32,6 +32,7 @@ _GROUP_ROWS = 1000
 class Records(RowKind):
     handlers: list[Handler]
     model_max_length: int
+    encodes_rows_apart = False  # a column's type comes from all the rows of a batch
 
     def token_inputs(self, tokenizer: TokenizerInfo) -> dict[str, str]:
         handlers = [handler.model_dump(mode="json") for handler in self.handlers]

@@ -1,5 +1,6 @@
 """Write the row table: each slice's part as it is accounted for, and then the parts joined."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ from sft_assets.core.ragged import offsets_of, run_starts
 from sft_assets.core.splitmix import splitmix
 from sft_assets.curation.curated import row_keys
 from sft_assets.kinds.base import Fate
+from sft_assets.mixing.catalog import CatalogEntry
 from sft_assets.mixing.job import Job
 from sft_assets.mixing.randomness import salt_of, scramble
-from sft_assets.mixing.selecting.candidates import usable
+from sft_assets.mixing.selecting.candidates import row_starts, usable
 from sft_assets.mixing.selecting.split_keys import row_ids
 from sft_assets.mixing.steps import Steps, Task
 from sft_assets.published.row_table import ROW, ROW_TABLE, RowFate
@@ -23,16 +25,15 @@ _PART = "rows"
 def save_row_table_part(task: Task, candidates: np.ndarray, usage: np.ndarray, in_tails: np.ndarray) -> None:
     """Stores a record for each row of a slice. It goes by shard, since any number of rows may have no candidate."""
     job, shards = task.job, task.job.slices[task.number]
-    fates = _fates(job, candidates, usage, in_tails)
-    bounds = np.searchsorted(candidates["shard"], np.arange(shards.start, shards.stop + 1))
+    starts = row_starts(candidates)
+    tokenized = _tokenized_rows(job, candidates, starts, _fates(job, candidates, usage, in_tails))
+    bounds = np.searchsorted(candidates["shard"][starts], np.arange(shards.start, shards.stop + 1)).tolist()
     with (task.folder / _PART).open("wb") as file:
-        for number, own in zip(shards, map(slice, bounds, bounds[1:]), strict=False):
-            entry, shard = job.catalog.entries[number], job.catalog.shard(number)
-            separators = (job.rules.prefix, job.rules.suffix) if entry.takes_separators else ()
-            rows = _with_rejected(_tokenized_rows(shard, candidates[own], fates[own], separators), shard)
-            rows["file"] = entry.file
-            rows["row"] += entry.row_base
-            file.write(rows.view(np.uint8).data)
+        for number, (start, stop) in zip(shards, pairwise(bounds), strict=True):
+            rows, shard = tokenized[start:stop], job.catalog.shard(number)
+            if shard.parts is not None:
+                rows["id"] = _ids_of_transformed(shard)
+            file.write(_with_rejected(rows, shard, job.catalog.entries[number]).tobytes())
 
 
 def join_row_table(steps: Steps, step: str, folder: Path) -> None:
@@ -59,17 +60,17 @@ def _fates(job: Job, candidates: np.ndarray, usage: np.ndarray, in_tails: np.nda
     return fates
 
 
-def _tokenized_rows(shard: TokenShard, candidates: np.ndarray, fates: np.ndarray, separators: object) -> np.ndarray:
-    """Returns a record for each row that has candidates. It has the best of their fates."""
-    starts, is_usable = run_starts(shard.rows), usable(candidates)
+def _tokenized_rows(job: Job, candidates: np.ndarray, starts: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """Returns a record for each row, whose candidates begin at `starts`. It has the best of their fates."""
+    is_usable = usable(candidates)
     rows = np.zeros(len(starts), ROW)
-    if not len(rows):
-        return rows
     # A candidate's hash has neither its BOS nor its EOS.
-    contents = splitmix(candidates["content"] + scramble(candidates["length"], salt_of(separators)))
+    separators = [(job.rules.prefix, job.rules.suffix) if kind.takes_separators else () for kind in job.kinds]
+    salts = np.array(list(map(salt_of, separators)))[candidates["source"]]
+    contents = splitmix(candidates["content"] + scramble(candidates["length"], salts))
     has_usable = np.logical_or.reduceat(is_usable, starts)
-    rows["row"] = shard.rows[starts]
-    rows["id"] = _ids(shard, starts)
+    rows["file"], rows["row"] = job.catalog.locate(candidates["shard"][starts], candidates["row"][starts])
+    rows["id"] = candidates["row_id"][starts]
     rows["content"] = np.add.reduceat(contents * is_usable, starts)
     best_fates = np.minimum.reduceat(np.where(is_usable, fates, 255), starts)
     rows["fate"] = np.where(has_usable, best_fates, RowFate.rejected)
@@ -78,22 +79,22 @@ def _tokenized_rows(shard: TokenShard, candidates: np.ndarray, fates: np.ndarray
     return rows
 
 
-def _ids(shard: TokenShard, starts: np.ndarray) -> np.ndarray:
-    """Returns each row's id. Where `transform` made several rows of it, that is the sum of theirs."""
-    if shard.parts is None:
-        return row_ids(shard)[starts]
+def _ids_of_transformed(shard: TokenShard) -> np.ndarray:
+    """Returns each row's id: the sum of those of the rows that `transform` made of it."""
     ids = np.zeros(len(shard.rows), np.uint64)
     firsts = run_starts(row_keys(shard))
     ids[firsts] = row_ids(shard)[firsts]
-    return np.add.reduceat(ids, starts)
+    return np.add.reduceat(ids, run_starts(shard.rows))
 
 
-def _with_rejected(rows: np.ndarray, shard: TokenShard) -> np.ndarray:
+def _with_rejected(rows: np.ndarray, shard: TokenShard, entry: CatalogEntry) -> np.ndarray:
     """Returns the records with those of the rows that tokenizing rejected among them, in order."""
     if not len(shard.rejected):
         return rows
     rejected = np.zeros(len(shard.rejected), ROW)
     rejected["row"] = np.from_dlpack(shard.rejected.field("row"))
+    rejected["row"] += entry.row_base
+    rejected["file"] = entry.file
     rejected["id"] = 0 if shard.rejected_row_ids is None else shard.rejected_row_ids
     rejected["fate"] = RowFate.rejected
     joined = np.concatenate([rows.view(np.uint8), rejected.view(np.uint8)]).view(ROW)

@@ -77,6 +77,8 @@ def _are_dropped(shard: TokenShard, drops: pa.Table, reason: str) -> np.ndarray:
 def first_entries(shard: TokenShard) -> np.ndarray:
     """Returns, for each of a shard's examples, the first of its row: the one that stands for the row."""
     starts = run_starts(shard.rows)
+    if len(starts) == len(shard.rows):
+        return starts
     return np.repeat(starts, np.diff(starts, append=len(shard.rows)))
 
 

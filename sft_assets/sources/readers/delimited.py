@@ -80,7 +80,7 @@ def csv_units(file: DataFile, stream: Stream, spec: SourceSpec, unit_bytes: int)
             items = list(limit_junk(file, items))
             if chosen:
                 items = [_only_columns(item, kept) for item in items]
-            yield ParsedRows(items, stream.stored_size(size), tuple(notes))
+            yield ParsedRows(items, stream.stored_size(size), tuple(notes), size)
             notes.clear()
     except csv.Error as error:
         raise UserError(

@@ -34,6 +34,10 @@ class EventLog:
     size: int
     notes: tuple[Note, ...] = ()
 
+    @property
+    def unpacked_size(self) -> int:
+        return len(self.data)
+
     def rows(self) -> Iterator[Any]:
         yield self._row()
 

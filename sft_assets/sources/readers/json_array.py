@@ -35,6 +35,10 @@ class JsonRows:
     size: int
     notes: tuple[Note, ...] = ()
 
+    @property
+    def unpacked_size(self) -> int:
+        return sum(map(len, self.texts))
+
     def rows(self) -> Iterator[Any]:
         return limit_junk(self.file, (row for row in map(parse_row, self.texts) if row is not Blank))
 

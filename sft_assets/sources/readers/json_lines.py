@@ -42,6 +42,10 @@ class JsonLines:
     def size(self) -> int:
         return self.piece.size
 
+    @property
+    def unpacked_size(self) -> int:
+        return len(self.piece.data) if isinstance(self.piece, Block) else self.piece.size
+
     def rows(self) -> Iterator[Any]:
         return limit_junk(self.file, chain.from_iterable(map(_parse_lines, in_batches(self.piece.lines()))))
 
@@ -53,9 +57,9 @@ def jsonl_units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Uni
 def is_json_lines(head: bytes, name: str) -> bool:
     """Returns whether a file that starts with `head` is JSON Lines, and not an array or indented objects."""
     first, _, rest = head.strip().partition(b"\n")
-    named_jsonl = suffix_of(name) != ".json"
     if first.startswith(b"["):  # each line may be a bare list of messages
         starts_with_message = re.match(rb'\[\s*\{\s*"(role|from|content|value)"', first) is not None
+        named_jsonl = suffix_of(name) != ".json"
         return (bool(rest) and isinstance(parse_row(first), list)) or (named_jsonl and starts_with_message)
     if not first.startswith(b"{") or not rest or isinstance(parse_row(first), dict):
         return True

@@ -25,7 +25,7 @@ from sft_assets.sources.readers.record_batches import (
     unless_bomb,
 )
 from sft_assets.sources.stream import BLOCK_BYTES, refuse_bomb
-from sft_assets.sources.units import Unit
+from sft_assets.sources.units import ROW_OVERHEAD, Unit
 
 _SMALL_ENCODED_ROW = 1024
 
@@ -38,6 +38,7 @@ class RowGroups:
     groups: list[int]
     columns: list[str] | None
     size: int
+    unpacked_size: int
     notes: tuple[Note, ...] = ()
     fetched: PartialFile | None = None  # of a Hub file, so that a worker needs neither a request nor the driver's cache
 
@@ -56,7 +57,8 @@ def parquet_units(file: DataFile, wanted: ColumnNames | None, unit_bytes: int, w
         footer = read_span(source, footer_span(source, file.size)) if file.hub else b""
 
         def unit_of(groups: list[int]) -> RowGroups:
-            unit = RowGroups(file, groups, columns, _stored_size(file, metadata, groups), unread)
+            unpacked = sum(sizes[group] + ROW_OVERHEAD * metadata.row_group(group).num_rows for group in groups)
+            unit = RowGroups(file, groups, columns, _stored_size(file, metadata, groups), unpacked, unread)
             if file.hub is None:
                 return unit
             spans = chunk_spans(metadata, groups, columns, file.size)

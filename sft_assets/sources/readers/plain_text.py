@@ -15,10 +15,10 @@ def text_units(stream: Stream, documents: str, unit_bytes: int) -> Iterator[Unit
         items.append(Blank if documents == "line" and not data.strip() else _row(data))
         size += len(data)
         if size + ROW_OVERHEAD * len(items) >= unit_bytes:
-            yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size))
+            yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size), text_size=size)
             items, size = [], 0
     if items:
-        yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size))
+        yield ParsedRows(list(limit_junk(stream.file, items)), stream.stored_size(size), text_size=size)
 
 
 def _documents(stream: Stream, documents: str) -> Iterator[bytes]:

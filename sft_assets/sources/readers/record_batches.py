@@ -28,6 +28,10 @@ class Batches:
     size: int
     notes: tuple[Note, ...] = ()
 
+    @property
+    def unpacked_size(self) -> int:
+        return int(self.data.size)
+
     def rows(self) -> Iterator[Any]:
         return (row for batch in pa.ipc.open_stream(self.data) for row in rows_of(batch))
 

@@ -13,7 +13,7 @@ from sft_assets.workers.workers import Workers
 
 
 def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers: Workers) -> list[ScannedUnit]:
-    """Returns each unit with its scans, which lie beside its shard and so go by the file's content."""
+    """Returns each unit with its scans, which lie in the folder of its file's key and so go by the content."""
     signatures = _scan_paths(units, settings.signatures_name, store)
     contaminated = _scan_paths(units, settings.contaminated_name, store)
     records = _sound_records({path for path in signatures + contaminated if path}, store)
@@ -41,8 +41,7 @@ def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers
 
 
 def _scan_paths(units: list[DatasetUnit], name: str | None, store: Store) -> list[Path | None]:
-    shards = (store.root.shards / unit.shard.name for unit in units)
-    return [shard.with_name(f"{name}-{shard.name}") if name else None for shard in shards]
+    return [store.root.shards / f"{unit.file.key}/{name}-{unit.number:06d}.arrow" if name else None for unit in units]
 
 
 def _sound_records(paths: set[Path], store: Store) -> dict[Path, ScanRecord]:
