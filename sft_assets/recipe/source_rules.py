@@ -41,6 +41,11 @@ def _check_patterns(patterns: dict[str, tuple[str, ...]]) -> dict[str, tuple[str
             raise ValueError(f"`{role}` is no role. {suggest(role, MATCHED_ROLES)}")
         if not all(not_empty(own)):
             raise ValueError(f"a pattern for `{role}` is empty, and would match every row.")
+        if any("\b" in pattern for pattern in own):
+            raise ValueError(
+                f"a pattern for `{role}` has a backspace, which is what \\b means in double quotes. "
+                "Put the pattern in single quotes."
+            )
     return patterns
 
 

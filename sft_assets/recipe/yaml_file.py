@@ -77,4 +77,21 @@ def _problem_of(error: yaml.MarkedYAMLError) -> str:
         return "a value that starts with `*` needs quotes."
     if (error.problem or "").startswith("but "):
         return f"{error.context}, {error.problem}."
-    return f"{error.problem}."
+    return f"{error.problem}. {_advice_for(error)}".rstrip()
+
+
+def _advice_for(error: yaml.MarkedYAMLError) -> str:
+    """Returns the likely cure. Expressions, patterns and templates are full of YAML's own punctuation."""
+    problem = error.problem or ""
+    if "escape" in problem:
+        return "Put a text that has a backslash in single quotes."
+    if "unhashable key" in problem:
+        return "A text that starts with `{{` needs quotes."
+    if problem.startswith("expected ',' or") and error.context_mark:
+        return (
+            "Within brackets, a text that has any of `, : ? [ ] { }` needs quotes. "
+            f"Or is the bracket on line {error.context_mark.line + 1} not closed?"
+        )
+    if problem.startswith(("mapping values", "expected <block end>")):
+        return "Check the indentation. A text that has `: `, or starts with a quote or a bracket, needs quotes."
+    return ""
