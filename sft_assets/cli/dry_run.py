@@ -9,8 +9,14 @@ from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.selection import Selection
+from sft_assets.stages.claims import claims_of_others
 from sft_assets.store.store import Store
 from sft_assets.views.console import say, show_warning
+
+_SHARED_ROOT = (
+    "Another recipe builds on this root, and may only have put its tokenizer in place of this one's. A build then "
+    "loads it again, and reuses the rest. To keep them apart, give each recipe its own `root`."
+)
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,13 @@ class _Stale:
 def show_pending(selection: Selection, store: Store, check: bool) -> Document:
     for warning in selection.warnings:
         show_warning(warning)
-    pins, stale = Pins(store), list[_Stale]()
+    pins = Pins(store)
     require_detected_kinds(selection, pins.of(selection.partitions.values()))
-    for part in selection.by_tokenizer():
-        stale += _stale_in(pending(part, take_snapshot(part, store, pins)), part.tokenizer_name)
+    work = {part.tokenizer_name: pending(part, take_snapshot(part, store, pins)) for part in selection.by_tokenizer()}
+    stale = [line for name, own in work.items() for line in _stale_in(own, name)]
     say("\n".join(map(str, stale)) or "Nothing to do: everything is up to date.")
+    if any(own.tokenizer for own in work.values()) and claims_of_others(store, selection.targets):
+        show_warning(_SHARED_ROOT)
     document = {"up_to_date": not stale, "pending": stale}
     if check and stale:
         raise Failed("Not everything is up to date. Build again without --check.", document)

@@ -17,7 +17,7 @@ from sft_assets.recipe.selection import select_all
 from sft_assets.stages.publish import publish
 from sft_assets.stages.tokenize import tokenize
 from sft_assets.workers.workers import Workers
-from sft_assets_tests.support.workspace import contents
+from sft_assets_tests.support.workspace import call_cli, contents
 
 
 @pytest.fixture
@@ -118,6 +118,14 @@ def test_a_copied_or_moved_project_is_not_locked_out_and_still_guarded(space, tm
         build(new / "other.yaml")
     build(new)
     assert (open_dataset(new / "out/datasets/d").format, caplog.messages) == ("jsonl", [])
+
+
+def test_a_dry_run_explains_a_tokenizer_that_the_other_replaced(space):
+    other = other_recipe(space, tokenizer=space.recipe["tokenizer"] | {"add_special_tokens": ["<new>"]})
+    alone = space.write("alone.yaml", yaml.safe_dump(space.recipe | {"root": "elsewhere"}))
+    build(other)
+    said = [call_cli("build", recipe, "--dry-run").stderr for recipe in (space.save(), other, alone)]
+    assert ["Another recipe builds on this root" in own for own in said] == [True, False, False]
 
 
 def test_a_tokenizer_that_the_other_swaps_in_between_two_steps_is_not_used(space):
