@@ -79,8 +79,7 @@ class _Preview:
             console.show_warning(with_keys_of(part.tokenizer_name, warning))
         for key in keys:
             with self.noting_problems(), naming_keys_of(part.tokenizer_name):
-                label = tokens_label(part.tokenizer_name, key)
-                estimates[key] = self._source(label, part.partitions[key], encoder)
+                estimates[key] = self._source(part.tokenizer_name, part.partitions[key], encoder)
         for name, benchmark in part.benchmarks.items():
             if with_benchmarks and name not in self.document["benchmarks"]:
                 with self.noting_problems():
@@ -90,13 +89,14 @@ class _Preview:
                 with self.noting_problems():
                     self._dataset(target, info, estimates)
 
-    def _source(self, label: str, partition: Partition, encoder: TextEncoder) -> SourceEstimate:
+    def _source(self, tokenizer_name: str | None, partition: Partition, encoder: TextEncoder) -> SourceEstimate:
+        label = tokens_label(tokenizer_name, partition.key)
         source = pin(partition, self._store, read=False)
         ruled = rule_examples(source.raw, source.spec, source.kind)
         estimate = estimate_source(source.raw, source.spec, encoder, self._examples, partition.checks)
-        forecasts = source_forecasts(estimate, partition.checks)
+        forecasts = source_forecasts(label, estimate, partition.checks)
         self.problems += [forecast.message for forecast in forecasts if forecast.is_sure]
-        warnings = [warning.message for warning in warnings_of(partition.key, estimate.findings)]
+        warnings = [with_keys_of(tokenizer_name, own.message) for own in warnings_of(label, estimate.findings)]
         warnings += [forecast.message for forecast in forecasts if not forecast.is_sure]
         _show_source(label, estimate, ruled, warnings)
         self.document["sources"][label] = estimate.summary() | {"warnings": warnings}
@@ -154,8 +154,8 @@ def _show_part(title: str, shown: list[DecodedSegment]) -> None:
     if title:
         say(f"{title}: {sum(own.segment.stop - own.segment.start for own in shown):,} tokens", "bold")
     console.show_segments(shown[:_MOST_SEGMENTS])
-    if len(shown) > _MOST_SEGMENTS:
-        say(f"  and {len(shown) - _MOST_SEGMENTS} more segments", "dim")
+    if more := len(shown[_MOST_SEGMENTS:]):
+        say(f"  and {more} more segment{'s' * (more > 1)}", "dim")
 
 
 def _show_rule(count: RuleCount, examples: list[RuleExample]) -> None:

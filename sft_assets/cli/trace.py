@@ -35,6 +35,6 @@ def _show_examples(path: Path, manifest: Manifest, traced: Trace) -> None:
     first, count = traced.examples[0], len(traced.examples)
     numbers = ", ".join(str(place.index) for place in traced.examples[:_MOST_EXAMPLES])
     more = f" and {count - _MOST_EXAMPLES:,} more" if count > _MOST_EXAMPLES else ""
-    say(f"in {first.split}, {manifest.plural if count > 1 else manifest.plural[:-1]} {numbers}{more}")
+    say(f"in {first.split}, {manifest.noun_for(count)} {numbers}{more}")
     if manifest.formats != ["messages"]:
         say(f"sft-assets inspect {shlex.quote(str(path))} {first.index} --split {first.split}", "dim")

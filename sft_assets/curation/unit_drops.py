@@ -93,7 +93,7 @@ def _near_duplicates(unit_list: UnitList, number: int) -> _Found:
     kept_units, kept_keys = table.units_of(links["earlier"]), table.keys(links["earlier"])
     matches = _origins(unit_list.units, kept_units, kept_keys)
     scores = np.ascontiguousarray(links["score"])
-    percents = (scores * 100 + 1e-9).astype(np.int64)  # rounded down, so that only a copy has 100
+    percents = np.where(scores < 1, np.rint(scores * 100).clip(max=99), 100).astype(np.int64)  # only a copy has 100
     details = pc.binary_join_element_wise(_DETAILS.take(percents), matches, "")
     kept = np.column_stack([kept_units, kept_keys])
     return _Found(NEAR_DUPLICATE, table.keys(links["row"]), details, matches, scores, kept)

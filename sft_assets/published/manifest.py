@@ -154,6 +154,10 @@ class Manifest(msgspec.Struct, frozen=True):
             return self.layout.plural
         return "packs" if self.packed else "examples"
 
+    def noun_for(self, count: int) -> str:
+        """Returns what people call so many of its examples."""
+        return self.plural.removesuffix("s") if count == 1 else self.plural
+
 
 def read_manifest(folder: Path) -> Manifest:
     """Returns a dataset's manifest. Raises `Damaged` if it is unsound, or of a later release."""

@@ -29,7 +29,7 @@ def show_dataset(dataset: str, store: Store, changes: str | None = None) -> None
             if manifest.masked and split.trained_tokens
             else ""
         )
-        say(f"{name}: {split.examples:,} {manifest.plural}, {split.tokens:,} tokens{ratio}")
+        say(f"{name}: {split.examples:,} {manifest.noun_for(split.examples)}, {split.tokens:,} tokens{ratio}")
     if line := balance_line(manifest):
         say(f"balance: {line}")
     if cut := sum(share.cut for share in manifest.mix.values()):

@@ -18,8 +18,8 @@ class Forecast:
     is_sure: bool  # that the whole source fails it too
 
 
-def source_forecasts(source: SourceEstimate, checks: Checks) -> list[Forecast]:
-    verdicts = check_tally(source.raw.key, source.raw.shape, source.tally, source.findings, checks)
+def source_forecasts(label: str, source: SourceEstimate, checks: Checks) -> list[Forecast]:
+    verdicts = check_tally(label, source.raw.shape, source.tally, source.findings, checks)
     return [_forecast(source, checks, verdict) for verdict in verdicts if not verdict.passed]
 
 

@@ -68,7 +68,7 @@ def test_a_dropped_row_names_its_match_and_its_score(curated):
         ("a", 2, "near_duplicate", "a:a.jsonl:1", 40 / 41),
         ("a", 3, "contaminated", "quiz:quiz.jsonl:2", 1.0),
     ]
-    assert curated.ledger[0]["detail"] == "it shares 97% of its runs of words with a:a.jsonl:1"
+    assert curated.ledger[0]["detail"] == "it shares 98% of its runs of words with a:a.jsonl:1"
     assert not curated.pending()
 
 

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from sft_assets import build, open_dataset
 from sft_assets.cli.build import run_build, run_clean
+from sft_assets.cli.preview import show_preview
 from sft_assets.core.errors import UserError
 from sft_assets.pipeline import pins
 from sft_assets.recipe.load import load_recipe
@@ -162,6 +163,8 @@ def test_a_source_that_fails_under_one_tokenizer_holds_up_only_the_datasets_with
     chats.recipe["datasets"]["plain"] = {"sources": "plain", "outputs": "jsonl", "tokenizer": "wide"}
     with pytest.raises(UserError, match=r"^wide/tokens\[s\]: reject_rate failed: 1 of 1"):
         chats.build()
+    with pytest.raises(UserError, match=r"^wide/tokens\[s\]: reject_rate would fail: 1 of 1"):
+        show_preview(chats.save(), ["s"], 0)
     assert sorted(path.name for path in chats.published.parent.iterdir()) == ["d", "plain"]
 
 
@@ -194,6 +197,8 @@ def test_a_warning_names_the_key_that_settles_it(chats):
     (warning,) = manifest_of(chats.build(), "r")["warning_details"]
     assert warning["key"] == "tokenizers.wide.eos_token"
     assert 'Set `tokenizers.wide.eos_token: "<|im_end|>"`' in warning["message"]
+    (previewed,) = show_preview(chats.save(), [], 0)["sources"]["wide/tokens[s]"]["warnings"]
+    assert "Set `tokenizers.wide.eos_token: " in previewed
     chats.recipe["tokenizers"]["wide"]["eos_token"] = "<|im_end|>"
     assert (manifest_of(chats.build(), "r")["warnings"], len(chats.warnings)) == ([], 1)
 

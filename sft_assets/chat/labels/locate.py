@@ -36,9 +36,9 @@ UNHEEDED_END = Note(
 )
 _DROP_DETAILS = {
     "message": "text of message {number} ({role})",
-    "tools": "the tool list. Use one that has tools, such as `chatml`.",
+    "tools": "the tool list. Set `chat_template` to one that has tools, such as `chatml`.",
     "documents": "the row's `documents`",
-    "tool_call": "a tool call of message {number}. Use one that has tools, such as `chatml`.",
+    "tool_call": "a tool call of message {number}. Set `chat_template` to one that has tools, such as `chatml`.",
     "reasoning": "the reasoning of message {number}. Use one that keeps it, or try `reasoning: inline` or `drop`.",
 }
 
