@@ -10,11 +10,11 @@ from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import CONTROL_TEXT, Note
 from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
 from sft_assets.core.segments import MAX_TURNS, SEGMENT, SegmentKind
+from sft_assets.kinds.text_columns import PROMPT_COLUMNS
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.documents import split_sentences
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
-_PROMPT_COLUMNS = ("prompt", "question", "instruction", "query", "input", "problem")
 _ONLY_PROMPT = Note(
     "only_prompt",
     "{subject} is all there is, with no answer, and it is trained as text",
@@ -27,7 +27,7 @@ class DocumentEncoder:
     def __init__(self, text_encoder: TextEncoder, spec: SourceSpec, column: str | None) -> None:
         self._text = text_encoder
         self._spec = spec
-        self._prompts_note = _ONLY_PROMPT.about(column) if column in _PROMPT_COLUMNS and not spec.column else None
+        self._prompts_note = _ONLY_PROMPT.about(column) if column in PROMPT_COLUMNS and not spec.column else None
 
     def encode(self, contents: Sequence[list[str]]) -> EncodedRows:
         documents, rows, rejected = self._documents(contents)

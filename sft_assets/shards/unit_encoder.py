@@ -16,6 +16,7 @@ from sft_assets.core.notes import Note, merge_findings
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.segments import SEGMENT, trained_counts
 from sft_assets.kinds.base import RowKind
+from sft_assets.kinds.text_columns import doubts_about_columns, notes_of_columns
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import calls_unused
@@ -57,6 +58,7 @@ class UnitEncoder:
     def __init__(self, text_encoder: TextEncoder, kind: RowKind, spec: SourceSpec, shape: Shape) -> None:
         self._text = text_encoder
         self._kind = kind
+        self._spec, self._shape = spec, shape
         self._keep_columns = tuple(spec.keep_columns)
         self._has_parts = bool(spec.transform)
         self._reader = SourceReader(kind, spec, shape)
@@ -131,6 +133,7 @@ class UnitEncoder:
         losses: dict[int, list[Lost]] = {}
         first_number = unit.span + 1
         unit.span += len(items)
+        unit.note(first_number, notes_of_columns(items, self._spec, self._shape))
         if batch := self._reader.read_all(items, first_number):
             unit.read += len(items)
             return batch, losses
@@ -179,7 +182,8 @@ class UnitEncoder:
         tokens = trained = len(shard.ids.values)
         if self._kind.has_mask:
             trained = int(trained_counts(self._kind.with_default_mask(shard.segments)).sum())
-        findings = (own for own in unit.findings() if not calls_unused(own.note, self._reader.columns))
+        findings = [own for own in unit.findings() if not calls_unused(own.note, self._reader.columns)]
+        findings += doubts_about_columns(findings, self._spec, self._shape)
         return Tally(
             read=unit.read,
             examples=len(shard.ids),

@@ -24,7 +24,7 @@ from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 
-VERSION = 1
+VERSION = 2
 
 TRAIN_SPLIT = Note(
     "benchmark_split",

@@ -22,7 +22,7 @@ from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.store import Store
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)

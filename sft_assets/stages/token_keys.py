@@ -16,6 +16,7 @@ from sft_assets.tokenizer.frozen import TokenizerInfo
 _VERSIONS = {
     2: "an earlier release stored its tokens without row ids, and may have misread rows",
     3: "an earlier release stored its tokens without the hashes of their prompts",
+    4: "an earlier release may have misread rows, or not warned of them",
 }
 VERSION = max(_VERSIONS)
 _DISTRUSTED = "the distrusted engines"

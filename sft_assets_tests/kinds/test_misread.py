@@ -7,7 +7,7 @@ import pytest
 
 from sft_assets.core.errors import UserError
 from sft_assets_tests.support.chats import A, U, chat
-from sft_assets_tests.support.workspace import lines
+from sft_assets_tests.support.workspace import lines, parquet
 
 ROWS = [{"text": "a"}, {"text": "b"}]
 TWICE = [json.dumps(row) for row in ROWS]
@@ -80,6 +80,16 @@ def test_a_row_that_is_trained_without_a_part_warns_until_that_is_ignored(space,
     assert space.build().warnings == [warning]
     space.source("s", [row], ignore_fields=warning[1])
     assert space.build().warnings == []
+
+
+@pytest.mark.parametrize(("suffix", "save"), [("jsonl", lines), ("parquet", parquet)])
+def test_text_beside_a_prompt_in_any_file_warns_until_its_column_is_named(text_space, suffix, save):
+    text_space.write(f"in/1.{suffix}", save([{"text": "a"}]))
+    text_space.write(f"in/2.{suffix}", save([{"Prompt": "c", "text": "b", "url": "d"}]))
+    for keys, warnings in (({}, [("text_alone", "prompt")]), ({"column": "text"}, [])):
+        text_space.recipe["sources"]["s"] = {"path": "in", **keys}
+        assert (text_space.build().ids(), text_space.warnings) == ([[10, 2], [11, 2]], warnings)
+        assert text_space.manifest["unused_columns"] == {"s": ["prompt", "url"]}
 
 
 TEMPLATE = "{% for m in messages %}\n{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}\n{{ '' }}"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 # Of what a scan stores. A change to how texts are read or hashed raises this too.
-SCAN_VERSION = 1
+SCAN_VERSION = 2
 SCAN_PREFIX = "scan-"
 
 
