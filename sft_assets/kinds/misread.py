@@ -82,7 +82,7 @@ def _is_one_object(file: DataFile, spec: SourceSpec, rows: list[Any]) -> bool:
 def _key_of_rows(only_row: dict[str, Any]) -> str | None:
     """Returns the key of the longest list, where one of objects comes first, and one of numbers last."""
     lists = {key: value for key, value in only_row.items() if isinstance(value, list) and value}
-    ranks = {key: ({dict: 2, str: 1}.get(type(value[0]), 0), len(value)) for key, value in lists.items()}
+    ranks = {key: (isinstance(own[0], dict), isinstance(own[0], str), len(own)) for key, own in lists.items()}
     return max(ranks, key=ranks.__getitem__, default=None)
 
 

@@ -22,7 +22,7 @@ def notes_of_columns(rows: list[Any], spec: SourceSpec, shape: Shape) -> list[No
     """Returns a note for each column of these stored rows that is not their text, if the source is of text."""
     if shape.kind != "text" or shape.tokenized or spec.transform:
         return []
-    names = set().union(*[row for row in rows if isinstance(row, dict)])
+    names = set().union(*filter(dict.__instancecheck__, rows))  # every row passes here, so the loop stays in C
     used = {name.lower() for name in spec.columns or [shape.column] if name}
     return list(map(UNUSED_COLUMN.about, sorted({str(name).strip().lower() for name in names} - used)))
 
