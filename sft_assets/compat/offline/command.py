@@ -13,7 +13,7 @@ import numpy as np
 from sft_assets.compat.offline import sampling
 from sft_assets.compat.offline.arguments import handlers_for, parse
 from sft_assets.compat.offline.config import DataConfig, DatasetConfig, SplitShares, load_config
-from sft_assets.compat.offline.records import Records, RecordWriter, common_schema
+from sft_assets.compat.offline.record_kind import Records, RecordWriter, common_schema
 from sft_assets.compat.offline.tokenizer_changes import changed_tokenizer
 from sft_assets.compat.output_files import leave_ledger
 from sft_assets.compat.rows_read import RowsRead, all_candidates
