@@ -10,10 +10,13 @@ from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import CONTROL_TEXT, Note
 from sft_assets.core.ragged import Ragged, offsets_of, owners_of, positions_in
 from sft_assets.core.segments import MAX_TURNS, SEGMENT, SegmentKind
+from sft_assets.core.utf8_texts import Utf8Texts
 from sft_assets.kinds.text_columns import PROMPT_COLUMNS
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.documents import split_sentences
 from sft_assets.tokenizer.text_encoder import TextEncoder
+
+Contents = Sequence[list[str]] | Utf8Texts  # each row's documents, or the only one, which is not empty
 
 _ONLY_PROMPT = Note(
     "only_prompt",
@@ -29,7 +32,7 @@ class DocumentEncoder:
         self._spec = spec
         self._prompts_note = _ONLY_PROMPT.about(column) if column in PROMPT_COLUMNS and not spec.column else None
 
-    def encode(self, contents: Sequence[list[str]]) -> EncodedRows:
+    def encode(self, contents: Contents) -> EncodedRows:
         documents, rows, rejected = self._documents(contents)
         texts, texts_per_document = self._texts(documents)
         row_of_text = np.repeat(rows, texts_per_document)
@@ -50,8 +53,10 @@ class DocumentEncoder:
             notes = {row: (*notes.get(row, ()), self._prompts_note) for row in rows.tolist()}
         return EncodedRows(ids, segments, rows.tolist(), rejected, notes)
 
-    def _documents(self, contents: Sequence[list[str]]) -> tuple[list[str], np.ndarray, dict[int, RowRejected]]:
+    def _documents(self, contents: Contents) -> tuple[Sequence[str], np.ndarray, dict[int, RowRejected]]:
         """Returns the documents to encode, the row of each, and the rows that have none."""
+        if isinstance(contents, Utf8Texts):
+            return contents, np.arange(len(contents)), {}
         documents = list(chain.from_iterable(contents))
         rows = owners_of(np.fromiter(map(len, contents), np.int64, len(contents)))
         if self._spec.keep_empty or all(documents):
@@ -60,7 +65,7 @@ class DocumentEncoder:
         rejected = {row: RowRejected("empty", "the text is empty or null") for row in empty}
         return list(filter(None, documents)), rows[list(map(bool, documents))], rejected
 
-    def _texts(self, documents: list[str]) -> tuple[list[str], np.ndarray]:
+    def _texts(self, documents: Sequence[str]) -> tuple[Sequence[str], np.ndarray]:
         """Returns the texts that are encoded apart, and how many of them each document has."""
         if not self._spec.split_sentences:
             return documents, np.ones(len(documents), np.int64)
@@ -68,7 +73,7 @@ class DocumentEncoder:
         return [text for own in sentences for text in own], np.array(list(map(len, sentences)), np.int64)
 
     def _encode_texts(
-        self, texts: list[str], rows: np.ndarray, rejected: dict[int, RowRejected]
+        self, texts: Sequence[str], rows: np.ndarray, rejected: dict[int, RowRejected]
     ) -> tuple[Ragged, set[int]]:
         """Returns the ids of each text, and the rows that spell a special token. Adds to `rejected`."""
         reference = self._text.reference

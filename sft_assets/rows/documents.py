@@ -1,26 +1,26 @@
 """Stored rows of text to documents, and documents to sentences."""
 
-from itertools import repeat
 from typing import Any
 
 from sft_assets.core.errors import RowRejected
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.column_code import ColumnTemplate
 from sft_assets.rows.dialects.fields import as_text, lower_keys
-from sft_assets.rows.identity import text_id, text_ids
+from sft_assets.rows.identity import text_id
 
 
 class DocumentReader:
     def __init__(self, spec: SourceSpec, column: str | None) -> None:
         self._columns = [name.lower() for name in spec.columns or [column or "text"]]
         self._template = ColumnTemplate("text_template", spec.text_template) if spec.text_template else None
+        self.only_column = self._columns[0] if len(self._columns) == 1 and not self._template else None
 
     def read(self, row: Any) -> list[str]:
         """Returns the row's documents, one for each column. Any of them may be empty."""
         if isinstance(row, dict):
             if self._template:
                 return [self._template.render(row)]
-            if len(self._columns) == 1 and type(text := row.get(self._columns[0])) is str:  # nearly every row
+            if self.only_column and type(text := row.get(self.only_column)) is str:  # nearly every row
                 return [text]
             return [_cell(row, column) for column in self._columns]
         if isinstance(row, str | None):
@@ -28,16 +28,6 @@ class DocumentReader:
         raise RowRejected("unknown_shape", f"expected an object, not {row!r:.60}")
 
     identify = staticmethod(text_id)
-
-    def read_batch(self, rows: list[Any]) -> tuple[list[list[str]], list[int]] | None:
-        """Returns the documents and the id of each row, if each is an object with text in the one column."""
-        if self._template or len(self._columns) > 1 or set(map(type, rows)) != {dict}:
-            return None
-        texts: list[Any] = list(map(dict.get, rows, repeat(self._columns[0])))
-        if set(map(type, texts)) != {str} or not all(texts):
-            return None
-        contents = [[text] for text in texts]
-        return contents, text_ids(contents)
 
 
 def _cell(row: dict[str, Any], column: str) -> str:

@@ -5,7 +5,9 @@ hashed leaves out whatever those can change: key order, nulls, 1.0 for 1, and wh
 a string. Ids are stored and compared across builds, so a new field may enter the hash only where a row has it.
 """
 
+from functools import lru_cache
 from itertools import repeat
+from operator import add
 from typing import Any
 
 import msgspec
@@ -28,9 +30,19 @@ def text_id(documents: list[str]) -> int:
     return xxh3_64_intdigest(_pack(documents), _TEXT)
 
 
-def text_ids(rows: list[list[str]]) -> list[int]:
-    """Returns the `text_id` of each row, given that no document is empty."""
-    return list(map(xxh3_64_intdigest, map(_pack, rows), repeat(_TEXT)))
+def text_ids(documents: list[bytes]) -> list[int]:
+    """Returns the `text_id` of rows that have one document each, which is in UTF-8 and not empty."""
+    packed = map(add, map(_packed_start, map(len, documents)), documents)
+    return list(map(xxh3_64_intdigest, packed, repeat(_TEXT)))
+
+
+@lru_cache(maxsize=1 << 16)
+def _packed_start(size: int) -> bytes:
+    """Returns what MessagePack writes before the bytes of a list's only string."""
+    if size < 32:
+        return bytes([0x91, 0xA0 | size])
+    mark, width = (0xD9, 1) if size < 2**8 else (0xDA, 2) if size < 2**16 else (0xDB, 4)
+    return bytes([0x91, mark]) + size.to_bytes(width)
 
 
 def conversation_id(conversation: Conversation) -> int:

@@ -121,6 +121,6 @@ def content_hash(ids: np.ndarray, seed: int = 0) -> int:
 
 def content_hashes(ids: Ragged, seeds: Iterable[int]) -> np.ndarray:
     """Returns each row's `content_hash`, without making an array of each."""
-    offsets = ids.offsets.tolist()
-    rows = map(ids.values.data.__getitem__, map(slice, offsets, offsets[1:]))
+    buffers = [None, pa.py_buffer(ids.offsets * ids.values.itemsize), pa.py_buffer(ids.values)]
+    rows = pa.Array.from_buffers(pa.large_binary(), len(ids), buffers).to_pylist()
     return np.fromiter(map(xxhash.xxh3_64_intdigest, rows, seeds), np.uint64, len(ids))

@@ -1,7 +1,7 @@
 """Stored rows to what they say, with no tokenizer. Tokenizing and curating both read a source through this."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import msgspec
 
@@ -10,22 +10,14 @@ from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import as_columns
-from sft_assets.rows.identity import NO_ID
+from sft_assets.rows.documents import DocumentReader
+from sft_assets.rows.identity import NO_ID, text_ids
 from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import Blank
+from sft_assets.sources.units import Batch, Blank, TextBatch
 
 NO_PART = 2**32 - 1
 _PLAIN_ROWS = frozenset({dict, list, str})
-
-
-@runtime_checkable
-class BatchReader(Protocol):
-    """A `RowReader` with a quicker way through a batch of usual rows."""
-
-    def read_batch(self, rows: list[Any]) -> tuple[list[Any], list[int]] | None:
-        """Returns each row's content and id, or None if the rows must be read one by one."""
-        ...
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -64,7 +56,7 @@ class SaidBatch(msgspec.Struct):
     """What a batch of rows says, as a list for each field of `Said`. One that is of no use may be empty."""
 
     numbers: list[int]  # of each one's stored row
-    contents: list[Any]
+    contents: Sequence[Any]  # or, of a `TextBatch`, its texts
     row_ids: list[int]
     prompt_hashes: list[int] = []
     kept: list[tuple[bytes | None, ...]] = []
@@ -103,13 +95,18 @@ class SourceReader:
     def __init__(self, kind: RowKind, spec: SourceSpec, shape: Shape, identify: bool = True) -> None:
         self._kind = kind
         self._rows = kind.reader(spec, shape)
-        self._batches = self._rows if isinstance(self._rows, BatchReader) else None
         self._identify = identify
         self._keep_columns = spec.keep_columns
         self._row_steps = RowSteps(spec)
         self._content_rules = kind.content_rules(spec)
         self.has_rules = bool(spec.rule_keys)
         self.columns = self._row_steps.columns
+
+    @property
+    def text_column(self) -> str | None:
+        """The column whose text is all that is needed of a row, if there is one."""
+        is_plain = not (self.has_rules or self._keep_columns)
+        return self._rows.only_column if is_plain and isinstance(self._rows, DocumentReader) else None
 
     def read(self, item: Any) -> list[Said | Lost]:
         """Returns what becomes of an item of a unit that is not `Blank`: one result, unless `transform` makes more."""
@@ -120,30 +117,24 @@ class SourceReader:
         except ROW_ERRORS as error:
             return [Lost(as_rejection(error))]
 
-    def read_all(self, items: list[Any], first_number: int) -> SaidBatch | None:
+    def read_all(self, items: Batch, first_number: int) -> SaidBatch | None:
         """Reads a batch in one go, as `read` would. Returns None if there are rules, or a row that needs accounting."""
-        if self.has_rules:
+        numbers = list(range(first_number, first_number + len(items)))
+        if isinstance(items, TextBatch):
+            return SaidBatch(numbers, items.texts, text_ids(items.texts.encoded))
+        if self.has_rules or not _PLAIN_ROWS.issuperset(map(type, items)):
             return None
         try:
-            read = (self._batches and self._batches.read_batch(items)) or self._read_plain_rows(items)
-            if read is None:
-                return None
-            contents, row_ids = read
+            contents = list(map(self._rows.read, items))
             return SaidBatch(
-                list(range(first_number, first_number + len(items))),
+                numbers,
                 contents,
-                row_ids,
+                list(map(self._rows.identify, contents)),
                 list(map(self._kind.prompt_hash, contents)) if self._kind.has_prompts else [],
                 list(map(self._row_steps.kept.values, items)) if self._keep_columns else [],
             )
         except ROW_ERRORS:
             return None
-
-    def _read_plain_rows(self, items: list[Any]) -> tuple[list[Any], list[int]] | None:
-        if not _PLAIN_ROWS.issuperset(map(type, items)):
-            return None
-        contents = list(map(self._rows.read, items))
-        return contents, list(map(self._rows.identify, contents))
 
     def _said(self, row: Any, columns: Any) -> Said:
         content = self._rows.read(row)

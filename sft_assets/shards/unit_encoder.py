@@ -1,9 +1,9 @@
 """A unit's rows to a token shard. Every row ends up as examples or as a drop."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice, repeat, zip_longest
+from itertools import accumulate, chain, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -28,23 +28,16 @@ from sft_assets.shards.stored import stored_example
 from sft_assets.shards.tally import Tally, length_histogram
 from sft_assets.sources import units
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import NULLS_DROPPED, Blank, NullsDropped
+from sft_assets.sources.units import NULLS_DROPPED, Batch, Blank, NullsDropped, TextBatch, in_batches
 from sft_assets.tokenizer.decode import DecodedSegment, decode_segments
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
-_BATCH_ROWS = 2048
-
 
 @dataclass(frozen=True)
-class UnitItems:
-    items: Iterable[Any]
+class UnitBatches:
+    batches: Iterable[Batch]
     size: int
     file_notes: Iterable[Note] = ()
-
-    def batches(self) -> Iterator[list[Any]]:
-        items = iter(self.items)
-        while batch := list(islice(items, _BATCH_ROWS)):
-            yield batch
 
 
 @dataclass(frozen=True)
@@ -62,14 +55,15 @@ class UnitEncoder:
         self._keep_columns = tuple(spec.keep_columns)
         self._has_parts = bool(spec.transform)
         self._reader = SourceReader(kind, spec, shape)
+        self.text_column = self._reader.text_column
         self._rows = kind.encoder(text_encoder, spec, shape)
         self._dtype = np.uint16 if text_encoder.info.vocab_size <= 2**16 else np.uint32
 
     def encode(self, items: Iterable[Any], size: int, file_notes: Iterable[Note] = ()) -> EncodedUnit:
         """Encodes one unit's items, as `encode_together` does."""
-        return self.encode_together([UnitItems(items, size, file_notes)])[0]
+        return self.encode_together([UnitBatches(in_batches(items, units.BATCH_ROWS), size, file_notes)])[0]
 
-    def encode_together(self, inputs: Sequence[UnitItems], checks: Checks | None = None) -> list[EncodedUnit]:
+    def encode_together(self, inputs: Sequence[UnitBatches], checks: Checks | None = None) -> list[EncodedUnit]:
         """Encodes units, with the result that each would have alone. Raises `EngineMismatch` if an audit fails.
 
         Given the source's `checks`, it gives up on a unit that is far past them.
@@ -78,7 +72,7 @@ class UnitEncoder:
         units = [Collected() for _ in inputs]
         for unit, own in zip(units, inputs, strict=True):
             unit.note(0, own.file_notes)
-        for batches in zip_longest(*(own.batches() for own in inputs)):
+        for batches in zip_longest(*(own.batches for own in inputs)):
             self._add_batches([(unit, items) for unit, items in zip(units, batches, strict=True) if items])
             for unit in units:
                 _require_some_use(unit, checks)
@@ -98,12 +92,12 @@ class UnitEncoder:
             for title, start, stop in self._kind.shown_parts(len(shard.ids[entry]), columns)
         }
 
-    def _add_batches(self, batches: list[tuple[Collected, list[Any]]]) -> None:
+    def _add_batches(self, batches: list[tuple[Collected, Batch]]) -> None:
         """Reads a batch of each unit, encodes as one batch all the rows that could be read, and accounts for each."""
         read = [self._read_batch(items, unit) for unit, items in batches]
         contents = [said.contents for said, _ in read]
         with self._text.joining(len(batches)):
-            encoded = self._rows.encode(list(chain.from_iterable(contents)))
+            encoded = self._rows.encode(contents[0] if len(contents) == 1 else list(chain.from_iterable(contents)))
         bounds = list(accumulate(map(len, contents), initial=0))
         for (unit, _), (said, losses), own in zip(batches, read, encoded.split(bounds), strict=True):
             self._account(unit, said, losses, own)
@@ -111,32 +105,39 @@ class UnitEncoder:
     def _account(self, unit: Collected, said: SaidBatch, losses: dict[int, list[Lost]], encoded: EncodedRows) -> None:
         for index, rejection in encoded.rejected.items():
             losses.setdefault(said.numbers[index], []).append(Lost(rejection, said.row_ids[index]))
-        rows = [said.numbers[index] for index in encoded.rows]
+        is_one_for_one = not encoded.rejected and len(encoded.rows) == len(said.numbers)
+
+        def by_example(by_row: list[Any]) -> list[Any]:
+            return by_row if is_one_for_one else [by_row[index] for index in encoded.rows]
+
+        rows = by_example(said.numbers)
         with_examples = set(rows) if losses else set()
         for number in sorted(losses):
             unit.lose(number, losses[number], number in with_examples)
 
         unit.batches.append(encoded)
         unit.rows += rows
-        unit.row_ids += [said.row_ids[index] for index in encoded.rows]
+        unit.row_ids += by_example(said.row_ids)
         if self._kind.has_prompts:
-            unit.prompt_hashes += [said.prompt_hashes[index] for index in encoded.rows]
+            unit.prompt_hashes += by_example(said.prompt_hashes)
         if self._keep_columns:
-            unit.kept += [said.kept[index] for index in encoded.rows]
+            unit.kept += by_example(said.kept)
         if self._has_parts:
-            unit.parts += [said.parts[index] for index in encoded.rows]
+            unit.parts += by_example(said.parts)
         for index in sorted(encoded.notes):
             unit.note(said.numbers[index], encoded.notes[index])
 
-    def _read_batch(self, items: list[Any], unit: Collected) -> tuple[SaidBatch, dict[int, list[Lost]]]:
+    def _read_batch(self, items: Batch, unit: Collected) -> tuple[SaidBatch, dict[int, list[Lost]]]:
         """Returns what the rows say, and by row number what is lost of them."""
         losses: dict[int, list[Lost]] = {}
         first_number = unit.span + 1
         unit.span += len(items)
-        unit.note(first_number, notes_of_columns(items, self._spec, self._shape))
+        with_every_column = [items.first_row] if isinstance(items, TextBatch) else items
+        unit.note(first_number, notes_of_columns(with_every_column, self._spec, self._shape))
         if batch := self._reader.read_all(items, first_number):
             unit.read += len(items)
             return batch, losses
+        assert isinstance(items, list), "a batch of texts is always read in one go"
         read, has_rules = self._reader.read, self._reader.has_rules
         numbers, said = [], []
         for number, item in enumerate(items, first_number):

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Note
 from sft_assets.core.urls import fail_without_secrets, hide_secrets
+from sft_assets.core.utf8_texts import Utf8Texts
 from sft_assets.sources.files import DataFile
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ MAX_ROW_BYTES = 32 << 20
 MAX_NESTING = 100
 MAX_JUNK_ROWS = 100_000  # in one unit. Each would be held, and listed in the ledger.
 MAX_BLANK_LINES = 2_000_000  # in one unit, which can't hold as many rows
+BATCH_ROWS = 2048  # that are encoded together
 _BATCH_ITEMS = 256
 _IO_FAILURES = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 
@@ -76,21 +78,37 @@ class ParsedRows:
         return iter(self.items)
 
 
-def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+@dataclass(frozen=True)
+class TextBatch:
+    """Rows of which only the text was taken. Each has some, and none has a column that the first lacks."""
+
+    first_row: dict[str, Any]
+    texts: Utf8Texts
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+Batch = list[Any] | TextBatch
+AnyBatch = TypeVar("AnyBatch", bound=Batch)
+
+
+def in_batches(items: Iterable[T], size: int = _BATCH_ITEMS) -> Iterator[list[T]]:
     rest = iter(items)
-    while batch := list(islice(rest, _BATCH_ITEMS)):
+    while batch := list(islice(rest, size)):
         yield batch
 
 
 def limit_junk(file: DataFile, items: Iterable[Any]) -> Iterator[Any]:
     """Yields a unit's items. Raises if very many can't be read or hold nothing, as in a file that is not data."""
-    return chain.from_iterable(_batches_within_limits(file, items))
+    return chain.from_iterable(limit_junk_in_batches(file, in_batches(items)))
 
 
-def _batches_within_limits(file: DataFile, items: Iterable[Any]) -> Iterator[list[Any]]:
+def limit_junk_in_batches(file: DataFile, batches: Iterable[AnyBatch]) -> Iterator[AnyBatch]:
     junk = blank = 0
-    for batch in in_batches(items):
-        odd = [item for item in batch if type(item) not in CONTAINERS or not item]
+    for batch in batches:
+        items = batch if isinstance(batch, list) else []
+        odd = [item for item in items if type(item) not in CONTAINERS or not item]
         unusable = [item for item in odd if item is not Blank]
         junk += len(unusable)
         blank += len(odd) - len(unusable)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from sft_assets.core.errors import UserError
 from sft_assets.kinds.base import RowKind
@@ -14,10 +13,11 @@ from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.shards.bundles import save_bundle
 from sft_assets.shards.source_index import UNITS, ShardRecord
-from sft_assets.shards.unit_encoder import EncodedUnit, UnitEncoder, UnitItems
+from sft_assets.shards.unit_encoder import EncodedUnit, UnitBatches, UnitEncoder
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import Unit, naming_file_in_errors, out_of_memory
+from sft_assets.sources.readers import read_batches
+from sft_assets.sources.units import Batch, Unit, naming_file_in_errors, out_of_memory
 from sft_assets.store.atomic import save_record
 from sft_assets.store.root import Root
 from sft_assets.tokenizer.frozen import FrozenTokenizer
@@ -49,9 +49,9 @@ class UnitTask:
     checks: Checks | None = None
     is_small_file: bool = False  # the unit is all of its file, and may share a bundle
 
-    def items(self) -> Iterator[Any]:
+    def batches(self, text_column: str | None) -> Iterator[Batch]:
         with naming_file_in_errors(self.file):
-            yield from self.unit.rows()
+            yield from read_batches(self.unit, text_column)
             self.file.require_unchanged()
 
 
@@ -93,8 +93,10 @@ def _tokenize_together(tasks: list[UnitTask]) -> list[UnitResult]:
     text_encoder = None
     try:
         text_encoder = _text_encoder_of(first.encoder)
-        inputs = [UnitItems(task.items(), task.unit.size, task.unit.notes) for task in tasks]
-        encoded = _unit_encoder(first.encoder, text_encoder).encode_together(inputs, first.checks)
+        encoder = _unit_encoder(first.encoder, text_encoder)
+        text_column = encoder.text_column if len(tasks) == 1 else None  # a batch of texts can't be joined to others
+        inputs = [UnitBatches(task.batches(text_column), task.unit.size, task.unit.notes) for task in tasks]
+        encoded = encoder.encode_together(inputs, first.checks)
     except RuleFailed as failure:
         result = replace(result, error=str(failure), rule_failure=RuleFailed(failure.problem, failure.row))
     except UserError as error:

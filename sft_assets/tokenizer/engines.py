@@ -2,14 +2,15 @@
 
 import json
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sft_assets.core.ragged import Ragged
+from sft_assets.core.utf8_texts import Utf8Texts
 
 # Texts to uint32 ids, with special tokens parsed and none added.
-Engine = Callable[[list[str]], Ragged]
+Engine = Callable[[Sequence[str]], Ragged]
 _ASSIGNED = np.zeros(0x110000, bool)  # filled in as code points are met
 _STRETCH = 1 << 20  # characters that are looked at together, at four bytes each
 
@@ -19,8 +20,9 @@ def gigatoken(definition: str) -> Engine:
 
     backend = gigatoken.Tokenizer.from_json(definition).backend
 
-    def encode(texts: list[str]) -> Ragged:
-        lists = backend.encode_batch(texts, parallel=False).layout
+    def encode(texts: Sequence[str]) -> Ragged:
+        given = texts.encoded if isinstance(texts, Utf8Texts) else list(texts)
+        lists = backend.encode_batch(given, parallel=False).layout
         return Ragged(np.asarray(lists.content.data), np.asarray(lists.offsets.data))
 
     return encode
@@ -31,8 +33,8 @@ def fastokens(definition: str) -> Engine:
 
     tokenizer = fastokens.Tokenizer.from_json_str(_with_digits_folded(definition))
 
-    def encode(texts: list[str]) -> Ragged:
-        ids, offsets = tokenizer.encode_batch_flat(texts)
+    def encode(texts: Sequence[str]) -> Ragged:
+        ids, offsets = tokenizer.encode_batch_flat(list(texts))
         return Ragged(np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.int64))
 
     return encode

@@ -5,7 +5,7 @@ wrong goes to the reference, and a sample of every batch is audited.
 """
 
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -13,6 +13,7 @@ import numpy as np
 from tokenizers.models import BPE
 
 from sft_assets.core.ragged import Ragged, groups_of, offsets_of
+from sft_assets.core.utf8_texts import count_characters
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
 from sft_assets.tokenizer.frozen import FrozenTokenizer
@@ -64,7 +65,7 @@ class TextEncoder:
         finally:
             self._joined_batches = 1
 
-    def encode(self, texts: list[str]) -> Ragged:
+    def encode(self, texts: Sequence[str]) -> Ragged:
         """Returns each text's uint32 ids, with special tokens parsed and none added."""
         if self._engine is not None and texts:
             try:
@@ -94,15 +95,15 @@ class TextEncoder:
         positions = in_range[np.isin(ids.values[in_range], special)]
         return list(ids.rows_at(positions).tolist())
 
-    def _audited_ids(self, texts: list[str]) -> tuple[Ragged, list[int]]:
+    def _audited_ids(self, texts: Sequence[str]) -> tuple[Ragged, list[int]]:
         """Returns the engine's ids, and the indexes of the texts for which they may be wrong."""
         ids = self._call_engine(texts)
         risky = self._risky(texts, ids)
         self._audit(texts, ids, set(risky))
-        self._bound_cache(len(ids.values), sum(map(len, texts)))
+        self._bound_cache(len(ids.values), count_characters(texts))
         return ids, risky
 
-    def _call_engine(self, texts: list[str]) -> Ragged:
+    def _call_engine(self, texts: Sequence[str]) -> Ragged:
         assert self._engine is not None
         try:
             return self._engine(texts)
@@ -155,7 +156,7 @@ class TextEncoder:
         self._engine = None  # frees the old one before the new one is loaded
         self._engine = ENGINES[self.engine_name](self._definition)
 
-    def _risky(self, texts: list[str], ids: Ragged) -> list[int]:
+    def _risky(self, texts: Sequence[str], ids: Ragged) -> list[int]:
         """Returns the indexes of the texts on which an engine's Unicode tables may differ from the reference's."""
         rare_positions = np.flatnonzero(self._spelling.is_rare.take(ids.values, mode="clip"))
         suspects = ids.rows_at(rare_positions).tolist()
@@ -192,7 +193,7 @@ class TextEncoder:
                 return name, engine
         return REFERENCE, None
 
-    def _audit(self, texts: list[str], ids: Ragged, skipped: set[int]) -> None:
+    def _audit(self, texts: Sequence[str], ids: Ragged, skipped: set[int]) -> None:
         """Compares a sample of the batch with the reference, and raises `EngineMismatch` if they differ."""
         sample = list(self._audit_sample(texts, ids, skipped))
         excerpts = {
@@ -206,7 +207,7 @@ class TextEncoder:
                 self.engine_name, self._engine = REFERENCE, None
                 raise self.mismatch
 
-    def _audit_sample(self, texts: list[str], ids: Ragged, skipped: set[int]) -> Iterator[int]:
+    def _audit_sample(self, texts: Sequence[str], ids: Ragged, skipped: set[int]) -> Iterator[int]:
         """Yields the indexes of the texts to audit. Of joined batches, as many equal stretches each get a sample."""
         order = np.random.default_rng(len(ids.values)).permutation(len(texts))
         for _, stretch in groups_of(order * self._joined_batches // len(texts)):

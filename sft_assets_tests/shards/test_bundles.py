@@ -63,7 +63,7 @@ def tokenized(monkeypatch):
 
 @pytest.mark.parametrize("kind", ROWS_OF_KIND)
 def test_the_published_bytes_are_those_of_files_stored_one_by_one(space, monkeypatch, kind):
-    monkeypatch.setattr("sft_assets.shards.unit_encoder._BATCH_ROWS", 4)
+    monkeypatch.setattr("sft_assets.sources.units.BATCH_ROWS", 4)
     for number in range(FILES):
         rows = ROWS_OF_KIND[kind](f"file {number % 17}")[: number + 1]
         space.write(f"data/{number:03d}.jsonl", lines(rows) + "\n{not JSON\n" * (number % 3 == 1))

@@ -13,7 +13,7 @@ from sft_assets.sources.files import FORMAT_OF_SUFFIX, DataFile, suffix_of
 from sft_assets.sources.readers import arrow, delimited, event_log, json_array, json_lines, parquet, plain_text
 from sft_assets.sources.readers.other_formats import refuse_other_formats
 from sft_assets.sources.stream import Stream
-from sft_assets.sources.units import Blank, ParsedRows, Unit, naming_file_in_errors
+from sft_assets.sources.units import Batch, Blank, ParsedRows, Unit, in_batches, naming_file_in_errors
 
 _SAMPLE_UNIT_BYTES = 1 << 18
 _SPLIT_GROWTH = 16
@@ -60,6 +60,13 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
                     yield from json_lines.jsonl_units(file, stream, unit_bytes)
             else:
                 yield from json_array.array_units(file, stream, spec.field, unit_bytes)
+
+
+def read_batches(unit: Unit, text_column: str | None) -> Iterator[Batch]:
+    """Yields a unit's items in batches. A `text_column` says that nothing else of a row is needed."""
+    if text_column and isinstance(unit, json_lines.JsonLines):
+        return unit.text_batches(text_column)
+    return in_batches(unit.rows(), units.BATCH_ROWS)
 
 
 def read_first(file: DataFile, spec: SourceSpec, column: str | None, limit: int) -> Iterator[ParsedRows]:

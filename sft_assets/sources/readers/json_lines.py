@@ -1,6 +1,7 @@
 """JSON Lines, parsed row by row: a schema inferred over many rows would merge their tool arguments."""
 
 import codecs
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -13,22 +14,27 @@ import msgspec
 
 from sft_assets.core.errors import RowRejected
 from sft_assets.core.notes import Note
+from sft_assets.core.utf8_texts import Utf8Texts
 from sft_assets.sources import units
 from sft_assets.sources.files import DataFile, suffix_of
+from sft_assets.sources.readers.json_table import table_like
 from sft_assets.sources.readers.lines import Block, ByteRange, cut_lines
 from sft_assets.sources.stream import Stream
 from sft_assets.sources.units import (
     CONTAINERS,
     MAX_NESTING,
+    Batch,
     Blank,
+    TextBatch,
     Unit,
     bad_encoding,
     in_batches,
-    limit_junk,
+    limit_junk_in_batches,
     too_large,
 )
 
 _SHALLOW_BYTES = 2 * MAX_NESTING  # a row no longer than this has no room for too many brackets
+_FEWEST_TABLE_BYTES = 1 << 15  # below this, calling Arrow costs more than it saves
 _decode = msgspec.json.Decoder().decode
 
 
@@ -47,7 +53,12 @@ class JsonLines:
         return len(self.piece.data) if isinstance(self.piece, Block) else self.piece.size
 
     def rows(self) -> Iterator[Any]:
-        return limit_junk(self.file, chain.from_iterable(map(_parse_lines, in_batches(self.piece.lines()))))
+        return chain.from_iterable(limit_junk_in_batches(self.file, map(_parse_lines, in_batches(self.piece.lines()))))
+
+    def text_batches(self, column: str) -> Iterator[Batch]:
+        """Yields the items in batches. Of a batch whose rows are all alike, it makes no more than the column's text."""
+        batches = in_batches(self.piece.lines(), units.BATCH_ROWS)
+        return limit_junk_in_batches(self.file, (_texts_of(own, column) or _parse_lines(own) for own in batches))
 
 
 def jsonl_units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Unit]:
@@ -66,11 +77,25 @@ def is_json_lines(head: bytes, name: str) -> bool:
     return any(line.startswith(b"{") and isinstance(parse_row(line), dict) for line in rest.split(b"\n", 20)[:20])
 
 
+def _texts_of(lines: list[bytes], column: str) -> TextBatch | None:
+    first = parse_row(lines[0])
+    if type(first) is not dict or type(first.get(column)) is not str or sum(map(len, lines)) < _FEWEST_TABLE_BYTES:
+        return None
+    table = table_like(first, lines)
+    if table is None or table[column].null_count:
+        return None
+    texts = Utf8Texts.of(table[column])
+    return TextBatch(first, texts) if all(texts.encoded) else None
+
+
 def _parse_lines(lines: list[bytes]) -> list[Any]:
-    """Returns what `parse_row` makes of each line. Short and valid ones need none of its care."""
-    if max(map(len, lines)) <= min(_SHALLOW_BYTES, units.MAX_ROW_BYTES):
-        with suppress(ValueError):
-            return list(map(_decode, lines))
+    """Returns what `parse_row` makes of each line. Where all are valid and shallow, they need none of its care."""
+    if max(map(len, lines)) <= units.MAX_ROW_BYTES:
+        with suppress(ValueError, RecursionError):
+            rows = values = list(map(_decode, lines))
+            for _ in range(MAX_NESTING):
+                if not (values := gc.get_referents(*values)):  # those of the next level
+                    return rows
     return list(map(parse_row, lines))
 
 
