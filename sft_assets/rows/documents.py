@@ -13,13 +13,14 @@ class DocumentReader:
     def __init__(self, spec: SourceSpec, column: str | None) -> None:
         self._columns = [name.lower() for name in spec.columns or [column or "text"]]
         self._template = ColumnTemplate("text_template", spec.text_template) if spec.text_template else None
+        self.only_column = self._columns[0] if len(self._columns) == 1 and not self._template else None
 
     def read(self, row: Any) -> list[str]:
         """Returns the row's documents, one for each column. Any of them may be empty."""
         if isinstance(row, dict):
             if self._template:
                 return [self._template.render(row)]
-            if len(self._columns) == 1 and type(text := row.get(self._columns[0])) is str:  # nearly every row
+            if self.only_column and type(text := row.get(self.only_column)) is str:  # nearly every row
                 return [text]
             return [_cell(row, column) for column in self._columns]
         if isinstance(row, str | None):

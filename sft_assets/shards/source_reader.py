@@ -10,10 +10,11 @@ from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.columns import as_columns
-from sft_assets.rows.identity import NO_ID
+from sft_assets.rows.documents import DocumentReader
+from sft_assets.rows.identity import NO_ID, text_ids
 from sft_assets.rows.rules.base import Outcome, Rule
 from sft_assets.sources.raw import Shape
-from sft_assets.sources.units import Blank
+from sft_assets.sources.units import Batch, Blank, TextBatch
 
 NO_PART = 2**32 - 1
 _PLAIN_ROWS = frozenset({dict, list, str})
@@ -55,7 +56,7 @@ class SaidBatch(msgspec.Struct):
     """What a batch of rows says, as a list for each field of `Said`. One that is of no use may be empty."""
 
     numbers: list[int]  # of each one's stored row
-    contents: list[Any]
+    contents: Sequence[Any]  # or, of a `TextBatch`, its texts
     row_ids: list[int]
     prompt_hashes: list[int] = []
     kept: list[tuple[bytes | None, ...]] = []
@@ -101,6 +102,12 @@ class SourceReader:
         self.has_rules = bool(spec.rule_keys)
         self.columns = self._row_steps.columns
 
+    @property
+    def text_column(self) -> str | None:
+        """The column whose text is all that is needed of a row, if there is one."""
+        is_plain = not (self.has_rules or self._keep_columns)
+        return self._rows.only_column if is_plain and isinstance(self._rows, DocumentReader) else None
+
     def read(self, item: Any) -> list[Said | Lost]:
         """Returns what becomes of an item of a unit that is not `Blank`: one result, unless `transform` makes more."""
         if isinstance(item, RowRejected):
@@ -110,14 +117,17 @@ class SourceReader:
         except ROW_ERRORS as error:
             return [Lost(as_rejection(error))]
 
-    def read_all(self, items: list[Any], first_number: int) -> SaidBatch | None:
+    def read_all(self, items: Batch, first_number: int) -> SaidBatch | None:
         """Reads a batch in one go, as `read` would. Returns None if there are rules, or a row that needs accounting."""
+        numbers = list(range(first_number, first_number + len(items)))
+        if isinstance(items, TextBatch):
+            return SaidBatch(numbers, items.texts, text_ids(items.texts.encoded))
         if self.has_rules or not _PLAIN_ROWS.issuperset(map(type, items)):
             return None
         try:
             contents = list(map(self._rows.read, items))
             return SaidBatch(
-                list(range(first_number, first_number + len(items))),
+                numbers,
                 contents,
                 list(map(self._rows.identify, contents)),
                 list(map(self._kind.prompt_hash, contents)) if self._kind.has_prompts else [],
