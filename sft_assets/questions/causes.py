@@ -34,7 +34,12 @@ def _of_tokenizers(old: Manifest, new: Manifest) -> Iterator[str]:
         yield f"the tokenizer changed: {before} → {after}" if before != after else f"the tokenizer {after} changed"
     templates = {one.fingerprints.get("template") for one in (old, new)}
     if None not in templates and len(templates) > 1:
-        yield "the chat template changed"
+        yield "the special tokens changed" if _has_same_template(old, new) else "the chat template changed"
+
+
+def _has_same_template(old: Manifest, new: Manifest) -> bool:
+    before, after = ({name: own for name, own in one.files.items() if name.endswith(".jinja")} for one in (old, new))
+    return before == after
 
 
 def _tokenizer_name(manifest: Manifest) -> str:

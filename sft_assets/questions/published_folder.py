@@ -17,6 +17,8 @@ from sft_assets.published.example_index import ExampleIndex
 from sft_assets.published.manifest import Manifest, read_manifest
 from sft_assets.published.row_table import open_row_table
 
+_NAME_A_FOLDER = "Name a dataset's folder, such as `out/datasets/sft`."
+
 
 @dataclass(frozen=True)
 class Published:
@@ -67,7 +69,7 @@ def _home_of(path: Path) -> Path:
     if ":/" in str(path) and not path.exists():
         raise UserError("A dataset is memory-mapped, so copy its folder to a local disk first.")
     if not path.exists():
-        raise UserError(f"{path} doesn't exist.")
+        raise UserError(f"{path} doesn't exist. {_NAME_A_FOLDER}")
     if home := find_dataset_folder(path.absolute()):
         return home
-    raise UserError(f"{path} has no manifest.json. Name a dataset's folder, such as `out/datasets/sft`.")
+    raise UserError(f"{path} has no manifest.json. {_NAME_A_FOLDER}")

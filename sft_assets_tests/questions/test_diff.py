@@ -124,6 +124,17 @@ def test_a_new_template_a_new_split_and_a_new_packing(space):
     assert "the chat template changed" in found["causes"]
     assert found["samples"][0]["detail"][2].startswith("new: Mind you.")
 
+    space.recipe["tokenizer"]["eos_token"] = "<s>"
+    assert since_before(space.build())["causes"] == [
+        "the special tokens changed",
+        '`tokenizer.eos_token` changed: not set → "<s>"',
+    ]
+
+
+def test_a_datasets_name_is_not_taken_for_its_folder():
+    with pytest.raises(UserError, match=r"sft doesn't exist\. Name a dataset's folder"):
+        run_diff(Path("sft"), None)
+
 
 def test_any_of_the_rows_that_a_transform_makes_counts(text_space):
     text_space.write("hooks.py", "def both(row):\n    return [{'text': row['one']}, {'text': row['other']}]\n")
