@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.encoded_rows import EncodedRows
-from sft_assets.core.errors import RowRejected
 from sft_assets.core.layouts import Part, Parts
 from sft_assets.core.notes import UNUSED_COLUMN, Finding
 from sft_assets.core.ragged import Ragged
@@ -19,7 +18,6 @@ from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.edits import FindEdits
-from sft_assets.rows.identity import NO_ID
 from sft_assets.rows.rules.base import Rule
 from sft_assets.rows.texts import RoleText
 from sft_assets.sources.files import DataFile
@@ -62,18 +60,6 @@ class RowReader(Protocol):
     def identify(self, content: Any) -> int:
         """Returns the row's id."""
         ...
-
-
-class _PlainRows:
-    """Reads a row as it is stored, and gives it no id."""
-
-    def read(self, row: Any) -> Row:
-        if not isinstance(row, dict):
-            raise RowRejected("unknown_shape", "expected an object")
-        return row
-
-    def identify(self, content: Row) -> int:
-        return NO_ID
 
 
 class RowEncoder(Protocol):
@@ -132,8 +118,8 @@ class RowKind(ABC):
 
     # Reading
 
-    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
-        return _PlainRows()
+    @abstractmethod
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader: ...
 
     def texts(self, content: Any) -> list[RoleText]:
         """Returns a content's texts as people wrote them, in order and each with its role. Ids have none."""

@@ -11,8 +11,9 @@ from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import FirstRows
 from sft_assets.kinds.chat import detect_chat
 from sft_assets.kinds.idle_keys import idle_key
-from sft_assets.kinds.look_ahead import LookAhead, doubts_about_transform, require_columns, ruled_rows
+from sft_assets.kinds.look_ahead import LookAhead, doubts_about_transform, rows_after_rules
 from sft_assets.kinds.misread import doubts_about_file, field_hint, refuse_pandas_layout
+from sft_assets.kinds.missing_columns import require_columns
 from sft_assets.kinds.preference import detect_chosen_sides, detect_pairs, doubts_about_pairs
 from sft_assets.kinds.pretokenized import detect_pretokenized
 from sft_assets.kinds.prompts import detect_prompts
@@ -59,7 +60,7 @@ def detect_shape(files: list[DataFile], spec: SourceSpec) -> Shape:
 
 def _shape_after_rules(ahead: LookAhead, stored: FirstRows) -> Shape:
     """Returns the shape of the rows as `transform`, `where` and the templates leave them."""
-    if found := ruled_rows(ahead, _ROWS_TO_LOOK_AT):
+    if found := rows_after_rules(ahead, _ROWS_TO_LOOK_AT):
         file, rows = found
         try:
             return _shape_of(_described(file, ahead.spec.with_templates_as_columns(), rows))
@@ -136,9 +137,7 @@ def _require_named_columns(first: FirstRows) -> None:
 def _why_no_shape(first: FirstRows) -> str:
     if hint := field_hint(first.file, first.spec, first.rows):
         return hint
-    problem = (
-        f"{first.file}: can't tell what to train on among the columns {', '.join(first.columns[:20]) or '(none)'}."
-    )
+    problem = f"{first.file}: can't tell what to train on among the columns {first.listed_columns}."
     if format_of(first.file, first.spec) == "csv" and any(name.count(" ") > 3 for name in first.columns):
         problem += " If those are a row's cells, add a first line that names the columns."
     if first.spec.kind == "text":

@@ -1,16 +1,16 @@
-"""Read past a source's first rows, for rows that its rules keep and for columns that only some rows have."""
+"""Read past a source's first rows, to find some that its rules keep, and to try its `transform`."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sft_assets.core.column_names import plain_name
-from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection, suggest
+from sft_assets.core.errors import ROW_ERRORS, RowRejected, UserError, as_rejection
 from sft_assets.core.notes import Finding, Note
 from sft_assets.kinds.row_steps import RowSteps
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.columns import ABSENT, NamedColumn, as_columns, spelled_data
+from sft_assets.rows.columns import as_columns
 from sft_assets.rows.rules.base import RuleFailed
 from sft_assets.sources.files import DataFile
 from sft_assets.sources.readers import read_units
@@ -19,7 +19,6 @@ from sft_assets.sources.units import Blank, naming_file_in_errors
 # Shared among the files, since which columns a row has depends mostly on its file.
 MOST_BYTES, _MOST_FILES = 64 << 20, 256
 _UNIT_BYTES = 1 << 18
-_MOST_NAMES = 1000
 _ROWS_TRIED_TWICE = 20
 
 _UNSTEADY = Note(
@@ -50,7 +49,8 @@ class LookAhead:
 
     def stored_rows(self) -> Iterator[tuple[DataFile, int, Any]]:
         """Yields each row that can be parsed, with its file and its number there."""
-        files = self.files if self.spec.limit else self.files[:: -(-len(self.files) // _MOST_FILES) or 1]
+        every = 1 if self.spec.limit else max(math.ceil(len(self.files) / _MOST_FILES), 1)
+        files = self.files[::every]
         self.read, self.is_whole = 0, len(files) == len(self.files)
         bytes_left = MOST_BYTES
         for index, file in enumerate(files):
@@ -100,7 +100,7 @@ def _gives_the_same_twice(ahead: LookAhead) -> bool:
     return all(repr(ahead.transformed(*row)) == repr(ahead.transformed(*row)) for row in rows)
 
 
-def ruled_rows(ahead: LookAhead, count: int) -> tuple[DataFile, list[Any]] | None:
+def rows_after_rules(ahead: LookAhead, count: int) -> tuple[DataFile, list[Any]] | None:
     """Returns the first rows that the source's rules keep, as a kind will see them, and the first one's file.
 
     If `where` keeps none, it returns those that `where` was given. If `transform` leaves none, it returns None.
@@ -133,65 +133,3 @@ def _after_rules(row: Any, steps: RowSteps) -> tuple[Any, bool]:
     except ROW_ERRORS as error:
         return as_rejection(error), False
     return row, is_kept
-
-
-@dataclass
-class _Search:
-    """A column that no row has had so far, and the names that rows had in its place."""
-
-    column: NamedColumn
-    depth: int = 0  # how many of its steps some row had
-    neighbours: dict[str, None] = field(default_factory=dict)
-
-    def is_found_in(self, row: dict[str, Any]) -> bool:
-        path, owner = self.column.path, row
-        for depth in range(len(path)):
-            value = NamedColumn("", path[: depth + 1]).value_in(row)
-            if value is ABSENT:
-                self._missed(depth, spelled_data(owner))
-                return False
-            owner = value
-        return True
-
-    def _missed(self, depth: int, owner: Any) -> None:
-        if depth > self.depth:
-            self.depth, self.neighbours = depth, {}
-        if depth == self.depth and isinstance(owner, dict) and len(self.neighbours) < _MOST_NAMES:
-            self.neighbours |= dict.fromkeys(map(str, islice(owner, _MOST_NAMES)))
-
-    def error(self, ahead: LookAhead) -> UserError:
-        column, name = self.column, str(self.column.path[self.depth])
-        is_variable = self.depth == 0 and column.key.endswith(("where", "_template"))
-        choices = [own if own.isidentifier() or not is_variable else plain_name(own) for own in self.neighbours]
-        rows = "no row" if ahead.is_whole else f"none of the {ahead.read:,} rows that were searched"
-        sentences = [f"{rows} has the column `{column}`, which `{column.key}` names."]
-        if is_variable and name.lower() == "null":
-            sentences.append("Jinja's word for that is `none`.")
-        elif choices:
-            sentences.append(suggest(name, choices))
-        if not ahead.is_whole or ahead.spec.subsets:
-            sentences.append(f"If other rows have it, set `ignore_fields: [{name}]`.")
-        return UserError(" ".join(sentences))
-
-
-def require_columns(ahead: LookAhead) -> None:
-    """Raises `UserError` if a key names a column that no row has, unless `ignore_fields` says that it may be so."""
-    ignored = {name.lower() for name in ahead.spec.ignore_fields}
-    searches = [
-        _Search(column)
-        for column in ahead.steps.columns
-        if ignored.isdisjoint(str(step).lower() for step in column.path) and not _was_always_allowed(column)
-    ]
-    has_rows = False
-    for _, _, row in ahead.transformed_rows() if searches else ():
-        has_rows = True
-        searches = [search for search in searches if not search.is_found_in(as_columns(row))]
-        if not searches:
-            return
-    if has_rows:
-        raise searches[0].error(ahead)
-
-
-def _was_always_allowed(column: NamedColumn) -> bool:
-    """Tells whether `text_template` has a default for a column. Recipes of release 0.1 may do that for any."""
-    return column.key == "text_template" and column.is_guarded

@@ -25,7 +25,9 @@ class _AnyRecord(msgspec.Struct, frozen=True):
 
 def expose_rot(selection: Selection, work: Pending, store: Store, everything: bool) -> bool:
     """Reads what the pending work will use, or everything, and tells whether any of it was damaged."""
-    rotten = store.rot.expose(_all_seals(selection, store) if everything else _needed_seals(selection, work, store))
+    rotten = store.rot.mark_rotten(
+        _all_seals(selection, store) if everything else _needed_seals(selection, work, store)
+    )
     tokenizer = store.root.tokenizer
     if (everything or work) and not work.tokenizer and (path := unsound_file(tokenizer)):
         (tokenizer / "tokenizer.json").unlink()  # without it, the tokenizer is pending

@@ -26,7 +26,7 @@ class RotCheck:
         """Takes files as sound that this build has just sealed."""
         self._sound.update(seals.items())
 
-    def expose(self, seals: Seals) -> list[Path]:
+    def mark_rotten(self, seals: Seals) -> list[Path]:
         """Returns the rotten files. Each is touched, so that from now on its seal doesn't hold and it is made again."""
         unread = [(path, seal) for path, seal in seals.items() if (path, seal) not in self._sound and path.is_file()]
         rotten = []
@@ -42,10 +42,10 @@ class RotCheck:
         """Reads a file that is about to be used, if it seems to be there. The caller makes a rotten one again."""
         if not seal.holds(path):
             return False
-        rotten = self.expose({path: seal})
+        rotten = self.mark_rotten({path: seal})
         warn_of_rot(rotten)
         return not rotten
 
     def require_sound(self, seals: Seals) -> None:
-        if rotten := self.expose(seals):
+        if rotten := self.mark_rotten(seals):
             raise UserError(f"{rotten[0]} was damaged on disk. Build again to restore it.")

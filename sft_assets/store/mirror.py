@@ -80,10 +80,6 @@ class Mirror:
             if unused:
                 system.rm(unused)
 
-    def published_manifest(self, dataset: str) -> dict[str, Any] | None:
-        with self._store() as (system, base):
-            return _remote_manifest(system, f"{base}/datasets/{dataset}")
-
     def holds(self, dataset: str) -> bool:
         """Returns whether the store has exactly the local published dataset, with nothing left over."""
         try:

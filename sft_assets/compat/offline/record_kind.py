@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,12 @@ from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT
 from sft_assets.formats.base import ShardedWriter
 from sft_assets.formats.parquet_shards import split_folder, write_shard
-from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind, StoredExamples
+from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.plan import Split
 from sft_assets.recipe.source import SourceSpec
+from sft_assets.rows.dialects.fields import Row
+from sft_assets.rows.identity import NO_ID
 from sft_assets.sources.raw import Shape
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.tokenizer.frozen import TokenizerInfo
@@ -38,6 +41,9 @@ class Records(RowKind):
         handlers = [handler.model_dump(mode="json") for handler in self.handlers]
         own = fingerprint(handlers, self.model_max_length, tokenizer.special_tokens, tokenizer.templates)
         return super().token_inputs(tokenizer) | {"the handlers": own}
+
+    def reader(self, spec: SourceSpec, shape: Shape) -> RowReader:
+        return _PlainRows()
 
     def encoder(self, text_encoder: TextEncoder, spec: SourceSpec, shape: Shape) -> RowEncoder:
         handlers = Handlers(text_encoder, self.model_max_length)
@@ -132,3 +138,15 @@ class RecordWriter(ShardedWriter):
             tables.append(pa.Table.from_struct_array(columns.take(places["entry"][places["shard"] == shard])))
         by_shard = np.argsort(places["shard"], kind="stable")
         return pa.concat_tables(tables, promote_options="permissive").take(np.argsort(by_shard))
+
+
+class _PlainRows:
+    """Reads a row as it is stored, and gives it no id."""
+
+    def read(self, row: Any) -> Row:
+        if not isinstance(row, dict):
+            raise RowRejected("unknown_shape", "expected an object")
+        return row
+
+    def identify(self, content: Row) -> int:
+        return NO_ID

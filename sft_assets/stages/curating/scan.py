@@ -24,7 +24,8 @@ def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers
         if not claimed.issuperset(paths):
             missing[position] = [None if path in claimed else path for path in paths]
             claimed.update(paths)
-    if size := sum(units[position].file.unit_bytes + 1 for position in missing):
+    if missing:
+        size = sum(units[position].file.unit_bytes + 1 for position in missing)
         tasks = (
             ScanTask(texts, store.root.shards / units[position].shard.name, settings, *missing[position])
             for position, texts in read_again(units, missing)
@@ -35,8 +36,8 @@ def scan(units: list[DatasetUnit], settings: ScanSettings, store: Store, workers
                 records |= result.records
 
     return [
-        _scanned(unit, signed, found, records)
-        for unit, signed, found in zip(units, signatures, contaminated, strict=True)
+        _scanned(unit, of_signatures, of_contaminated, records)
+        for unit, of_signatures, of_contaminated in zip(units, signatures, contaminated, strict=True)
     ]
 
 
@@ -49,14 +50,14 @@ def _sound_records(paths: set[Path], store: Store) -> dict[Path, ScanRecord]:
     stored = {path: load_record(record_path(path), ScanRecord) for path in paths}
     records = {path: record for path, record in stored.items() if record and all_hold(record.files, path.parent)}
     seals = {file: seal for path, own in records.items() for file, seal in seals_under(path.parent, own.files).items()}
-    rotten = store.rot.expose(seals)
+    rotten = store.rot.mark_rotten(seals)
     warn_of_rot(rotten)
     return {path: record for path, record in records.items() if path not in rotten}
 
 
 def _scanned(
-    unit: DatasetUnit, signed: Path | None, found: Path | None, records: dict[Path, ScanRecord]
+    unit: DatasetUnit, of_signatures: Path | None, of_contaminated: Path | None, records: dict[Path, ScanRecord]
 ) -> ScannedUnit:
-    rows = next(records[path].rows for path in (signed, found) if path)
-    files = [str(path) if path else None for path in (signed, found)]
+    rows = next(records[path].rows for path in (of_signatures, of_contaminated) if path)
+    files = [str(path) if path else None for path in (of_signatures, of_contaminated)]
     return ScannedUnit(unit.place, unit.shard.row_base, rows, *files)
