@@ -21,7 +21,6 @@ from sft_assets.kinds.base import Fate, Fit, RowEncoder, RowKind, RowReader, Sto
 from sft_assets.mixing.catalog import Catalog
 from sft_assets.mixing.plan import Split
 from sft_assets.recipe.source import SourceSpec
-from sft_assets.rows.dialects.fields import Row
 from sft_assets.rows.identity import NO_ID
 from sft_assets.sources.raw import Shape
 from sft_assets.store.fingerprint import fingerprint
