@@ -54,15 +54,14 @@ def headline_figures(manifest: Manifest) -> Iterator[Figure]:
     train, plural = manifest.splits["train"], manifest.plural
     chunk = manifest.settings.get("chunk")
     one = f"Each is a chunk of {chunk:,} tokens, cut from joined documents." if chunk else _ONE_EXAMPLE[plural]
-    yield Figure(f"{train.examples:,}", f"training {plural}", one)
+    yield Figure(f"{train.examples:,}", f"training {manifest.noun_for(train.examples)}", one)
     yield Figure(abbreviate(train.tokens), "training tokens", "With every repeat, and without padding.")
     if is_partly_trained(manifest):
         share = train.trained_tokens / train.tokens
         yield Figure(f"{share:.1%}", "of them trained", "The loss counts these. The rest are context.")
     if val := manifest.splits.get("val"):
-        yield Figure(
-            f"{val.examples:,}", f"{plural} held out", "The validation split. None of its rows is in training."
-        )
+        label = f"{manifest.noun_for(val.examples)} held out"
+        yield Figure(f"{val.examples:,}", label, "The validation split. None of its rows is in training.")
     rejected = rejected_by_reason(manifest.sources.values()).total()
     read = sum(account.read for account in manifest.sources.values())
     label = "row rejected" if rejected == 1 else "rows rejected"

@@ -166,7 +166,7 @@ def test_only_the_figures_that_apply_are_shown(space):
     assert "by length" not in rendered(space)
     space.source("s", numbered_chats(20))
     assert shown(chunk=None, pack=True, max_length=128, validation={"rows": 2}, epochs=2) == (
-        ["training packs", "training tokens", "of them trained", "packs held out", "rows rejected", "padding at 128"],
+        ["training packs", "training tokens", "of them trained", "pack held out", "rows rejected", "padding at 128"],
         ["Tokens", "Trained", "Epochs", "Tokens held out", "Rows read", "Written"],
     )
 
