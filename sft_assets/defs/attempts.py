@@ -12,13 +12,13 @@ import dagster as dg
 
 from sft_assets.defs.names import Names
 from sft_assets.defs.runs import INPUTS, keys_of
+from sft_assets.pipeline.pending import FAILS
 from sft_assets.pipeline.pins import Pins
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import tokens_label
 from sft_assets.sources.raw import Listing
 from sft_assets.store.fingerprint import fingerprint
 
-FAILS = "it fails"  # how `pending` begins a reason if no build can succeed until an input changes
 RETRY_HOURS = 6  # for a failure that a tick can't see for itself, which may have been the network's or the disk's
 _DIGITS = 12
 _RUNS_READ = 50

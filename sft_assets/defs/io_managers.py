@@ -22,7 +22,14 @@ from sft_assets.mixing.plan import Plan
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
-from sft_assets.pipeline.stored import load_curated, load_output, load_plan, load_published, load_tokens, why_behind
+from sft_assets.pipeline.stage_values import (
+    load_curated,
+    load_output,
+    load_plan,
+    load_published,
+    load_tokens,
+    why_behind,
+)
 from sft_assets.published.manifest import Manifest
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.selection import Selection, Target

@@ -8,12 +8,12 @@ import dagster as dg
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.shortening import shortened
-from sft_assets.defs.attempts import FAILS, RETRY_HOURS, Attempts, Failure, Failures
+from sft_assets.defs.attempts import RETRY_HOURS, Attempts, Failure, Failures
 from sft_assets.defs.names import Names
 from sft_assets.defs.planned_runs import PlannedRun, plan_runs
 from sft_assets.defs.runs import TURN, WHY, assets_of, range_tags, source_assets_of
 from sft_assets.defs.shown import Shown
-from sft_assets.pipeline.pending import Pending, pending
+from sft_assets.pipeline.pending import FAILS, Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
 from sft_assets.recipe.selection import Selection

@@ -11,7 +11,7 @@ from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.prepare import prepare_root
 from sft_assets.pipeline.repair import expose_rot
 from sft_assets.pipeline.snapshot import Snapshot, take_snapshot
-from sft_assets.pipeline.stored import load_tokens
+from sft_assets.pipeline.stage_values import load_tokens
 from sft_assets.recipe.selection import Selection
 from sft_assets.recipe.tokenizer import section_of
 from sft_assets.sources import units

@@ -18,6 +18,8 @@ from sft_assets.stages.token_keys import why_stale
 from sft_assets.stages.write import output_fingerprint
 from sft_assets.tokenizer.frozen import TokenizerInfo
 
+FAILS = "it fails"  # how a reason begins if no build can succeed until an input changes
+
 
 @dataclass(frozen=True)
 class DatasetWork:
@@ -56,21 +58,21 @@ def pending(selection: Selection, snapshot: Snapshot) -> Pending:
 def _why_source_is_pending(partition: Partition, snapshot: Snapshot) -> str | None:
     key, stored = partition.key, snapshot.tokens[partition.key]
     if key in snapshot.pinned.failures:
-        return f"it fails: {snapshot.pinned.failures[key].removeprefix(f'{key}: ')}"
+        return f"{FAILS}: {snapshot.pinned.failures[key].removeprefix(f'{key}: ')}"
     if snapshot.tokenizer is None:
         return "the tokenizer is new or has changed"
     why = why_stale(snapshot.pinned.sources[key], snapshot.tokenizer, stored)
     if why or stored is None:
         return why
     failed = [verdict for verdict in check_source(stored.index, partition.checks) if not verdict.passed]
-    return f"it fails {failed[0].check}: {failed[0].figures}" if failed else None
+    return f"{FAILS} {failed[0].check}: {failed[0].figures}" if failed else None
 
 
 def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str, str]) -> DatasetWork | None:
     if snapshot.tokenizer is None or not pending_sources.keys().isdisjoint(target.partitions):
         return DatasetWork(target.steps, None)
     if problems := snapshot.benchmarks.problems_of(target):
-        return DatasetWork(target.steps, f"it fails: {problems[0]}")
+        return DatasetWork(target.steps, f"{FAILS}: {problems[0]}")
 
     stored = snapshot.datasets[target.name]
     sources = [tokens.index for key in target.partitions if (tokens := snapshot.tokens[key])]
@@ -94,7 +96,7 @@ def _dataset_work(target: Target, snapshot: Snapshot, pending_sources: dict[str,
 
 
 def _changed_inputs(inputs: dict[str, str], stored: StoredDataset) -> str | None:
-    """Says what has changed since the published dataset was curated, if it was."""
+    """Returns what has changed since the published dataset was curated, if it was."""
     before = stored.curated.get(stored.manifest.fingerprints.get("curated", "")) if stored.manifest else None
     changed = [what for what, value in inputs.items() if before and before.get(what, value) != value]
     return f"{' and '.join(changed)} changed" if changed else None

@@ -9,7 +9,7 @@ from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pending import Pending, pending
 from sft_assets.pipeline.pins import Pins
 from sft_assets.pipeline.snapshot import take_snapshot
-from sft_assets.pipeline.stored import load_tokens
+from sft_assets.pipeline.stage_values import load_tokens
 from sft_assets.recipe.load import RecipeLike, load_recipe
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.selection import Selection, Target, select_all

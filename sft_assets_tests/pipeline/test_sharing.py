@@ -11,7 +11,7 @@ from sft_assets.core.errors import UserError
 from sft_assets.pipeline.clean import clean
 from sft_assets.pipeline.location import store_for
 from sft_assets.pipeline.pins import Pins
-from sft_assets.pipeline.stored import load_output, load_plan, load_tokens
+from sft_assets.pipeline.stage_values import load_output, load_plan, load_tokens
 from sft_assets.recipe.load import load_recipe
 from sft_assets.recipe.selection import select_all
 from sft_assets.stages.publish import publish

@@ -1,7 +1,5 @@
 """The Hub allows 5,000 requests in five minutes, so they are counted."""
 
-# ruff: noqa: F811
-
 import io
 import pickle
 import random
@@ -19,7 +17,6 @@ from sft_assets.recipe.source import SourceSpec
 from sft_assets.sources.files import DataFile, HubPlace
 from sft_assets.sources.readers import read_first, read_units
 from sft_assets.sources.splits import FileNames, splits_of
-from sft_assets_tests.sources.test_hub import hub  # noqa: F401
 from sft_assets_tests.support.workspace import parquet
 
 SPEC = SourceSpec(hub="org/data")

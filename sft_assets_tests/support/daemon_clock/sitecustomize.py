@@ -3,10 +3,13 @@
 Cron has no step under a minute, so a test of several ticks would otherwise spend minutes waiting.
 """
 
+import gc
 import os
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+gc.set_threshold(100_000)  # as the command line does, since each of a dozen processes imports Dagster
 
 if "dagster._daemon" in sys.orig_argv:
     from dagster._daemon import controller
