@@ -6,6 +6,7 @@ a rename then commits. Only a bundle's file has several shards, and their names 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from sft_assets.store.seals import Seal
 # Version 1, which names no version, has no row ids.
 SHARD_VERSION = 2
 _ROW_MARK = "#"
+_SHORT_ROW = 200  # tokens. Under this, a copy of a row costs less than a view.
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,10 @@ def content_hash(ids: np.ndarray, seed: int = 0) -> int:
 
 def content_hashes(ids: Ragged, seeds: Iterable[int]) -> np.ndarray:
     """Returns each row's `content_hash`, without making an array of each."""
-    buffers = [None, pa.py_buffer(ids.offsets * ids.values.itemsize), pa.py_buffer(ids.values)]
-    rows = pa.Array.from_buffers(pa.large_binary(), len(ids), buffers).to_pylist()
+    rows: Iterable[bytes | memoryview]
+    if len(ids.values) < _SHORT_ROW * len(ids):
+        buffers = [None, pa.py_buffer(ids.offsets * ids.values.itemsize), pa.py_buffer(ids.values)]
+        rows = pa.Array.from_buffers(pa.large_binary(), len(ids), buffers).to_pylist()
+    else:
+        rows = (ids.values.data[start:stop] for start, stop in pairwise(ids.offsets.tolist()))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, rows, seeds), np.uint64, len(ids))

@@ -19,7 +19,7 @@ from sft_assets.sources.readers import read_first, read_units, unit_bytes_of
 from sft_assets.sources.units import Blank
 from sft_assets.stages.pin import PinnedSource
 from sft_assets.stages.token_keys import VERSION, file_key, source_fingerprint, token_settings
-from sft_assets.stages.unit_task import EncoderSpec, UnitTask, record_path
+from sft_assets.stages.unit_task import EncoderSpec, UnitResult, UnitTask, record_path
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.distrust import Distrust, engines_of
 from sft_assets.store.fingerprint import fingerprint
@@ -48,8 +48,14 @@ class SharedState:
     # By unit, as the workers returned them. On NFS, a record that was looked for too early may still seem missing.
     written: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
-    def add_record(self, key: str, number: int, record: ShardRecord) -> None:
-        self.written.setdefault(key, {})[number] = msgspec.msgpack.encode(record)  # a fraction of the object's size
+    def add(self, result: UnitResult) -> None:
+        key = result.file_key
+        if result.record:  # encoded, it takes a fraction of the room
+            self.written.setdefault(key, {})[result.number] = msgspec.msgpack.encode(result.record)
+        if result.rule_failure and key not in self.errors:
+            self.rule_failures[key] = result.number, result.rule_failure
+        if result.error:
+            self.errors.setdefault(key, result.error)
 
     def record(self, key: str, number: int) -> ShardRecord | None:
         encoded = self.written.get(key, {}).get(number)

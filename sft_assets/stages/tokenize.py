@@ -146,14 +146,9 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
         for result in chain.from_iterable(workers.pool.catch_up() if workers.pool else []):
             note_mismatch(result)  # any other failure comes again, but an engine may not be caught twice
         executor = workers.executor_for(size, "bytes")
-        bundles = in_bundles(tasks(advance), _share_of_bundle)
-        for result in chain.from_iterable(executor.map(tokenize_units, bundles)):
-            advance(result.size)
-            note_mismatch(result)
-            if result.record:
-                shared.add_record(result.file_key, result.number, result.record)
-            if result.rule_failure and result.file_key not in shared.errors:
-                shared.rule_failures[result.file_key] = result.number, result.rule_failure
-            if result.error:
-                shared.errors.setdefault(result.file_key, result.error)
+        for results in executor.map(tokenize_units, in_bundles(tasks(advance), _share_of_bundle)):
+            advance(sum(result.size for result in results))
+            for result in results:
+                note_mismatch(result)
+                shared.add(result)
     return not caught

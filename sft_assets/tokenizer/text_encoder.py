@@ -8,11 +8,12 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from tokenizers.models import BPE
 
-from sft_assets.core.ragged import Ragged, groups_of, offsets_of
+from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.utf8_texts import count_characters
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
@@ -25,6 +26,7 @@ REFERENCE = "tokenizers"
 # The reference is about 100 times slower, so this much of it adds a twentieth to the encoding time.
 AUDIT_SHARE = 0.0004
 AUDIT_CHARACTERS = 1000
+_STRIDE = 2**31 - 1  # a prime, so that steps of it visit each text once
 CACHED_TOKENS = 40_000_000  # about 150 MB
 
 
@@ -209,10 +211,11 @@ class TextEncoder:
 
     def _audit_sample(self, texts: Sequence[str], ids: Ragged, skipped: set[int]) -> Iterator[int]:
         """Yields the indexes of the texts to audit. Of joined batches, as many equal stretches each get a sample."""
-        order = np.random.default_rng(len(ids.values)).permutation(len(texts))
-        for _, stretch in groups_of(order * self._joined_batches // len(texts)):
-            budget = AUDIT_SHARE * 4 * len(ids.values) / self._joined_batches  # in characters
-            for index in map(order.item, stretch):
+        stretches = min(self._joined_batches, len(texts))
+        for start, stop in pairwise(len(texts) * number // stretches for number in range(stretches + 1)):
+            budget = AUDIT_SHARE * 4 * len(ids.values) / stretches  # in characters
+            first = hash((len(ids.values), start))  # arbitrary but repeatable
+            for index in (start + (first + step * _STRIDE) % (stop - start) for step in range(stop - start)):
                 if index not in skipped:
                     yield index
                     budget -= min(len(texts[index]), AUDIT_CHARACTERS)

@@ -30,13 +30,12 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
     Given a `column`, Parquet and Arrow files are read for that column, and any that the source's keys name.
     Passing `unit_bytes` says that the caller may stop early, so a Hub file is not downloaded whole.
     """
-    wanted = spec.columns_to_read(column)
     kind, spec = format_of(file, spec), _with_card(file, spec)
     whole = unit_bytes is None
     unit_bytes = unit_bytes or unit_bytes_of(spec)
     with naming_file_in_errors(file):
         if kind == "parquet" and not file.is_local:  # a look at its start would cost a request
-            yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
+            yield from parquet.parquet_units(file, spec.columns_to_read(column), unit_bytes, whole)
             return
         with file.open(whole) as source:
             stream = Stream(file, source, spec.encoding)
@@ -44,9 +43,9 @@ def read_units(file: DataFile, spec: SourceSpec, column: str | None, unit_bytes:
             if kind == "parquet" or (stream.magic.startswith(b"PAR1") and kind != "text"):
                 if stream.is_compressed:
                     raise UserError(f"{file} is Parquet inside a compressed file. Unpack it.")
-                yield from parquet.parquet_units(file, wanted, unit_bytes, whole)
+                yield from parquet.parquet_units(file, spec.columns_to_read(column), unit_bytes, whole)
             elif kind == "arrow":
-                yield from arrow.arrow_units(file, stream, wanted, unit_bytes)
+                yield from arrow.arrow_units(file, stream, spec.columns_to_read(column), unit_bytes)
             elif kind == "csv":
                 yield from delimited.csv_units(file, stream, spec, unit_bytes)
             elif kind == "text":
