@@ -7,7 +7,6 @@ from unittest import mock
 
 import pytest
 from alembic.script import ScriptDirectory
-from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 from sft_assets import build
@@ -112,6 +111,8 @@ def both_entry_points(request, space):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A stand-in for the Hub, to which its clients are pointed."""
+    from huggingface_hub import constants  # only now, since it reads the environment that is set above
+
     hub = StandInHub()
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
