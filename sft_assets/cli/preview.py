@@ -191,7 +191,8 @@ def _show_benchmark(name: str, spec: BenchmarkSpec, store: Store) -> Document:
 
 def _show_dataset(target: Target, dataset: DatasetEstimate, warnings: list[str]) -> None:
     say(f"\ndataset {target.name}", "bold")
-    size = f"about {abbreviate(round(dataset.examples))} examples and {abbreviate(dataset.tokens)} tokens"
+    count, noun = round(dataset.examples), "pack" if target.spec.pack else "example"
+    size = f"about {abbreviate(count)} {noun}{'s' * (count != 1)} and {abbreviate(dataset.tokens)} tokens"
     say(size + ", before curating" * target.is_curated)
     say("on disk, about: " + ", ".join(f"{format} {console.size(size)}" for format, size in dataset.sizes.items()))
     if dataset.max_length:

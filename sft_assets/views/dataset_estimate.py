@@ -57,8 +57,10 @@ def estimate_dataset(target: Target, tokenizer: TokenizerInfo, estimates: dict[s
     passes = passes_by_source(target, {key: int(counted[key] * sampled[key]) for key in sources})
     epochs = {key: sampled[key] * passes[key] * spec.epochs for key in sources}
     total = sum(tokens[key] * epochs[key] for key in sources)
-    if rules.chunk or rules.packed:
-        examples = total / (rules.row_length or 1)
+    if rules.packed:
+        examples = float(np.ceil(total / (rules.row_length or 1)))  # the last pack need not be full
+    elif rules.chunk:
+        examples = total / rules.chunk
     else:
         examples = sum(examples_by_source[key] * epochs[key] for key in sources)
     sizes = {format: OUTPUTS[format].writer.estimate_bytes(rules, examples, total) for format in target.formats}

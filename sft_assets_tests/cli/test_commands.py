@@ -79,6 +79,12 @@ def test_preview_shows_what_is_trained_without_colour_and_writes_nothing(space):
     assert not space.root.exists()
 
 
+def test_preview_counts_a_pack_that_is_not_full(space):
+    space.source("s", numbered_chats(2))
+    space.dataset |= {"pack": True, "max_length": 8192}
+    assert "about 1 pack and " in call_cli("preview", space.save()).stdout
+
+
 def test_an_ascii_terminal_does_not_crash_it(space):
     space.source("s", [chat(U("Café?"), A("Oui"))])
     assert "Caf??" in run_cli("preview", space.save(), env={"PYTHONIOENCODING": "ascii"}).stdout
