@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from sft_assets.chat.batch_encoder import BatchEncoder
 from sft_assets.core.errors import ROW_ERRORS, UserError, as_rejection
 from sft_assets.core.examples import Example
-from sft_assets.core.notes import Finding, Note, warnings_of
+from sft_assets.core.notes import Finding, Note
 from sft_assets.core.segments import apply_policy
+from sft_assets.core.warnings import warnings_of
 from sft_assets.recipe.section import explain
 from sft_assets.recipe.source import ChatOptions
 from sft_assets.recipe.tokenizer import TokenizerSpec

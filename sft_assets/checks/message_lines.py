@@ -94,7 +94,7 @@ def check_lines(path: Path, spans: Iterable[Lines], planned: Iterator[_Origin], 
     return count, digest
 
 
-def origins_of(index: ExampleIndex, starts: np.ndarray | None = None) -> Iterator[_Origin]:
+def planned_origins(index: ExampleIndex, starts: np.ndarray | None = None) -> Iterator[_Origin]:
     """Yields the origin of each piece, or, given where each starts in its row, of those that start one."""
     files = index.files
     for block in in_blocks(len(index.pieces), _PIECES_AT_ONCE):

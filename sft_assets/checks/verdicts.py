@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sft_assets.core.layouts import LAYOUTS, Layout
 from sft_assets.core.notes import WHOLE_DOCUMENT, Finding
 from sft_assets.kinds import kind_of
 from sft_assets.recipe.checks import Checks, MaskRatio
@@ -37,8 +38,13 @@ def check_tally(key: str, shape: Shape, tally: Tally, findings: list[Finding], l
     verdicts = [_reject_rate(key, tally, limits)]
     if kind_of(shape).has_mask and tally.tokens:
         return [*verdicts, mask_ratio(key, tally.trained, tally.tokens, mask_limits(limits, findings))]
-    unmasked = "prompts have no mask" if shape.kind == "prompts" else "text has no mask"
-    return [*verdicts, Verdict("mask_ratio", key, True, unmasked if tally.tokens else "no tokens")]
+    if tally.tokens:
+        return [*verdicts, no_mask(key, LAYOUTS.get(shape.kind))]
+    return [*verdicts, Verdict("mask_ratio", key, True, "no tokens")]
+
+
+def no_mask(subject: str, layout: Layout | None) -> Verdict:
+    return Verdict("mask_ratio", subject, True, f"{layout.plural} have no mask" if layout else "text has no mask")
 
 
 def mask_limits(checks: Checks, findings: Iterable[Finding]) -> MaskRatio:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.checks.example_faults import faults_of
-from sft_assets.checks.message_lines import check_lines, origins_of, read_span, spans_of
+from sft_assets.checks.message_lines import check_lines, planned_origins, read_span, spans_of
 from sft_assets.checks.row_fates import check_row_table
 from sft_assets.checks.vocabulary import Vocabulary, vocabulary_for
 from sft_assets.core.batch import BATCH_TOKENS, Batch
@@ -117,7 +117,7 @@ def _scan_lines(manifest: Manifest, folder: Path, result: Verification) -> None:
     for split in manifest.splits:
         path, index = messages.path_of(folder / messages.NAME, split), ExampleIndex(folder / "index", split)
         with result.noting_damage():
-            rows, _ = check_lines(path, map(read_span, spans_of(path)), origins_of(index), manifest.has_whole_rows)
+            rows, _ = check_lines(path, map(read_span, spans_of(path)), planned_origins(index), manifest.has_whole_rows)
             result.passed.append(f"{messages.NAME}/{split}: {rows:,} rows")
 
 

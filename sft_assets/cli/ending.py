@@ -10,7 +10,7 @@ import typer
 
 from sft_assets.cli.document import Document, Failed, reserve_standard_output, write_document
 from sft_assets.core.errors import UserError
-from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.core.system_errors import explaining_system_errors
 
 FAILED, WRONG_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
@@ -42,7 +42,7 @@ def run_to_the_end(command: Callable[[], Document | None], as_json: bool) -> Non
 
 def _ending_of(command: Callable[[], Document | None]) -> _Ending:
     try:
-        with explaining_mishaps():
+        with explaining_system_errors():
             return _Ending(document=_flushed(command) or {})
     except UserError as error:
         _show_error(str(error))

@@ -9,8 +9,9 @@ import numpy as np
 
 from sft_assets.cli.document import Document, Failed
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import RuleCount, rule_counts, unused_columns, warnings_of
+from sft_assets.core.notes import RuleCount, rule_counts, unused_columns
 from sft_assets.core.shortening import shortened
+from sft_assets.core.warnings import warnings_of
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.mix_inputs import resolve_rules
 from sft_assets.mixing.recording.plan_warnings import idle_dataset_keys

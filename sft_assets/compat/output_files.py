@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from sft_assets.core.notes import warnings_of
+from sft_assets.core.warnings import warnings_of
 from sft_assets.mixing.plan import Plan
 from sft_assets.published.ledger import LEDGER
 from sft_assets.store.atomic import new_file

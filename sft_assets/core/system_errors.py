@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import hide_secrets
+from sft_assets.core.url_secrets import hide_secrets
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NO_MEMORY = "There is not enough memory. Free some or raise the limit, or build with fewer `workers`."
@@ -34,19 +34,19 @@ _BY_WORDS = {
 
 
 @contextmanager
-def explaining_mishaps(place: Path | None = None) -> Iterator[None]:
+def explaining_system_errors(place: Path | None = None) -> Iterator[None]:
     """Turns what the machine refused into a `UserError`. `place` is named where the error names no file."""
     try:
         yield
     except (UserError, BrokenPipeError):  # a closed pipe has nobody to tell
         raise
     except Exception as error:
-        if message := explain_mishap(error, place):
+        if message := explain_system_error(error, place):
             raise UserError(hide_secrets(message)) from None
         raise
 
 
-def explain_mishap(error: BaseException, place: Path | None = None) -> str | None:
+def explain_system_error(error: BaseException, place: Path | None = None) -> str | None:
     """Returns the cause and the fix of an error, or None if it is not the machine's. A library may have wrapped it."""
     if isinstance(error, MemoryError):
         return _NO_MEMORY
@@ -56,13 +56,13 @@ def explain_mishap(error: BaseException, place: Path | None = None) -> str | Non
         for words, message in _BY_WORDS.items():
             if words in str(error):
                 return message
-    return explain_mishap(error.__cause__, place) if error.__cause__ else None
+    return explain_system_error(error.__cause__, place) if error.__cause__ else None
 
 
-def raise_if_mishap(error: Exception, place: Path | None) -> None:
+def raise_if_system_error(error: Exception, place: Path | None) -> None:
     """Raises a `UserError` if a file could not be read for a reason that says nothing of its bytes."""
     is_of_the_file = isinstance(error, OSError) and error.errno in (None, errno.ENOENT, errno.EINVAL, errno.EISDIR)
-    if not is_of_the_file and (message := explain_mishap(error, place)):
+    if not is_of_the_file and (message := explain_system_error(error, place)):
         raise UserError(message) from None
 
 

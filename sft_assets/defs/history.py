@@ -11,7 +11,7 @@ import dagster as dg
 import yaml
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.system_errors import explain_mishap, no_room
+from sft_assets.core.system_errors import explain_system_error, no_room
 from sft_assets.store.atomic import new_file
 from sft_assets.store.store import Store
 
@@ -66,7 +66,7 @@ def explaining_history(home: Path, whatever: bool = True) -> Iterator[None]:
         if not whatever and not type(error).__module__.startswith(_STORAGE_MODULES):
             raise
         cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-        raise UserError(explain_mishap(error, home) or history_problem(home, cause)) from None
+        raise UserError(explain_system_error(error, home) or history_problem(home, cause)) from None
 
 
 def history_problem(home: Path, cause: str) -> str:

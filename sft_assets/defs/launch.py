@@ -9,7 +9,7 @@ from typing import Any
 
 import dagster as dg
 
-from sft_assets.core.system_errors import explain_mishap
+from sft_assets.core.system_errors import explain_system_error
 from sft_assets.defs.graph import definitions_with
 from sft_assets.defs.history import dagster_home, explaining_history, history_problem, open_history
 from sft_assets.defs.names import Names
@@ -142,20 +142,20 @@ def _problems(result: dg.ExecuteInProcessResult, home: Path) -> Iterator[str]:
             yield failure.user_failure_data.description
         elif failure.error and failure.error.cls_name != "DagsterAssetCheckFailedError":
             crash = f"{event.step_key} crashed. This is a fault of sft-assets:\n{failure.error.to_string()}"
-            yield _mishap_in(failure.error, home) or crash
+            yield _system_error_in(failure.error, home) or crash
     if not result.success and not failed_checks and not result.get_step_failure_events():
         yield f"The Dagster run {result.run_id} failed before its first step. `sft-assets ui` shows its log."
 
 
-def _mishap_in(error: Any, home: Path) -> str | None:
+def _system_error_in(error: Any, home: Path) -> str | None:
     """Explains a step's error that arose in Dagster's own code, which hands it over only as text."""
     while error:
         cause = error.message.strip().partition("\n")[0]
         if cause.startswith(("sqlalchemy.exc.", "sqlite3.")):
             return history_problem(home, cause.rpartition(") ")[2])
         if error.cls_name == "MemoryError":
-            return explain_mishap(MemoryError())
+            return explain_system_error(MemoryError())
         if found := re.match(r"\w+: \[Errno (\d+)\] (.*)", cause):
-            return explain_mishap(OSError(int(found[1]), found[2]))
+            return explain_system_error(OSError(int(found[1]), found[2]))
         error = error.cause
     return None

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sft_assets.checks.verdicts import Verdict, failures
-from sft_assets.core.notes import rule_counts, unused_columns, warnings_of
+from sft_assets.core.notes import rule_counts, unused_columns
+from sft_assets.core.warnings import warnings_of
 from sft_assets.curation.curated import CuratedRecord
 from sft_assets.defs.check_results import outcome_cells
 from sft_assets.defs.markdown import code, paragraphs, picture, table

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from sft_assets.core.urls import public_url
+from sft_assets.core.url_secrets import public_url
 from sft_assets.defs.names import Names
 from sft_assets.defs.turns import taking_turn
 from sft_assets.pipeline.pins import Pins

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.core.system_errors import explaining_system_errors
 
 
 class _ToRunLog(logging.Handler):
@@ -40,7 +40,7 @@ def logging_to(run_log: logging.Logger) -> Iterator[None]:
     core.addHandler(handler)
     core.setLevel(logging.INFO)
     try:
-        with explaining_mishaps():
+        with explaining_system_errors():
             yield
     except UserError as error:
         raise dg.Failure(str(error), allow_retries=False) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.core.system_errors import explaining_system_errors
 from sft_assets.defs.names import Names
 from sft_assets.defs.tick import LoadedGraph, Tick, first_few, plan_tick
 from sft_assets.defs.turns import close_killed_runs, has_live_run
@@ -21,7 +21,7 @@ def backfill_schedule(recipe: Recipe, origin: RecipeLike, loaded: LoadedGraph, n
 
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         try:
-            with explaining_mishaps():
+            with explaining_system_errors():
                 tick = _tick(load_recipe(origin), recipe.schedule, loaded, context.instance, names)
         except UserError as error:
             tick = Tick(left=[f"Nothing can be built until this is mended: {printable(str(error))}"])

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import offsets_of, owners_at
-from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.core.system_errors import raise_if_system_error
 from sft_assets.formats.base import examples_in
 
 _FOLDERS = {"val": "validation"}
@@ -95,6 +95,6 @@ def _map_batches(path: Path) -> list[pa.RecordBatch]:
             batch.validate()
             batch.schema.names  # noqa: B018  # a damaged name is not UTF-8
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise_if_mishap(error, path)
+        raise_if_system_error(error, path)
         raise Damaged(f"{path} can't be read as Arrow: {error}") from None
     return batches

@@ -116,9 +116,9 @@ class BaseReader(ABC):
         return self.read(start, stop).ids
 
 
-def examples_in(folder: Path, start: int, stop: int) -> str:
-    """Returns how an error names a run of a folder's examples."""
-    return f"{folder}, from example {start} to {stop - 1}"
+def examples_in(path: Path, start: int, stop: int) -> str:
+    """Returns how an error names a run of the examples at a path."""
+    return f"{path}, from example {start} to {stop - 1}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged, UserError, suggest
 from sft_assets.core.examples import Example
 from sft_assets.core.segments import describe
-from sft_assets.core.system_errors import explaining_mishaps, raise_if_mishap
+from sft_assets.core.system_errors import explaining_system_errors, raise_if_system_error
 from sft_assets.formats import FORMATS, freqsft, messages
 from sft_assets.formats.base import BaseReader
 from sft_assets.published.build import Build, Replaced
@@ -45,7 +45,7 @@ class Dataset:
         self._index, self._reader = self._open()
 
     def _open(self) -> tuple[ExampleIndex | None, BaseReader]:
-        with explaining_mishaps(self.path):
+        with explaining_system_errors(self.path):
             if self._build:
                 return self._build.open(lambda files: self._open_at(files / self.format, files / "index"))
             return self._open_at(self.path, self._index_folder)
@@ -55,7 +55,7 @@ class Dataset:
         try:
             index = ExampleIndex(index_folder, split) if index_folder else None
         except (OSError, ValueError, EOFError) as error:
-            raise_if_mishap(error, index_folder)
+            raise_if_system_error(error, index_folder)
             raise Damaged(f"{index_folder} is damaged: {error}") from None
         reader = FORMATS[self.format].reader(folder, split, index)
         if index and len(index) != len(reader):

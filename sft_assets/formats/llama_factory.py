@@ -17,7 +17,7 @@ from sft_assets.core.rules import Rules
 from sft_assets.formats.arrow_shards import SavedSplit, describe_split, split_folder, write_shard
 from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import booleans, integer_lists
-from sft_assets.formats.parquet import IGNORED
+from sft_assets.formats.parquet import IGNORED, labelled_columns
 from sft_assets.formats.parquet_shards import list_array
 from sft_assets.published.example_index import ExampleIndex
 
@@ -79,7 +79,7 @@ class Writer(ShardedWriter):
 def _columns(batch: Batch, settings: _Settings, example_before: Callable[[], Batch]) -> _Columns:
     match settings.shape:
         case "sequences":
-            columns = _sequence_columns(batch)
+            columns = labelled_columns(batch)
         case "packs":
             columns = _pack_columns(batch, settings)
         case "pairs":
@@ -89,17 +89,8 @@ def _columns(batch: Batch, settings: _Settings, example_before: Callable[[], Bat
     return columns | dict.fromkeys(_MEDIA, pa.nulls(len(batch.ids)))
 
 
-def _sequence_columns(batch: Batch, prefix: str = "") -> _Columns:
-    ids, offsets = batch.ids.values, batch.ids.offsets
-    return {
-        f"{prefix}input_ids": list_array(ids, offsets, np.int32),
-        f"{prefix}attention_mask": list_array(np.ones(len(ids), np.int8), offsets, np.int8),
-        f"{prefix}labels": list_array(np.where(batch.full_mask, ids, IGNORED), offsets, np.int32),
-    }
-
-
 def _pair_columns(batch: Batch) -> _Columns:
-    chosen, rejected = (_sequence_columns(batch.with_answer(side), f"{side}_") for side in PAIRS.answers)
+    chosen, rejected = (labelled_columns(batch.with_answer(side), f"{side}_") for side in PAIRS.answers)
     return chosen | rejected
 
 
@@ -111,8 +102,8 @@ def _vote_columns(batch: Batch, before: Batch, max_length: int | None) -> _Colum
     if max_length:
         room = np.repeat(max_length - prompts.lengths, others.lengths)
         others = _only(others, positions_in(others.lengths) < room)
-    mismatched = _sequence_columns(Batch.of_parts(VOTES, [prompts, others]), "kl_")
-    return _sequence_columns(batch) | mismatched | {"kto_tags": pa.array(batch.parts.labels)}
+    mismatched = labelled_columns(Batch.of_parts(VOTES, [prompts, others]), "kl_")
+    return labelled_columns(batch) | mismatched | {"kto_tags": pa.array(batch.parts.labels)}
 
 
 def _only(ids: Ragged, is_kept: np.ndarray) -> Ragged:

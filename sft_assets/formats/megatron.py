@@ -10,7 +10,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, BaseWriter
+from sft_assets.formats.base import BaseReader, BaseWriter, examples_in
 from sft_assets.formats.integer_lists import check_sequences
 from sft_assets.formats.mmididx import Pair, write_index
 from sft_assets.published.example_index import ExampleIndex
@@ -93,7 +93,7 @@ class Reader(BaseReader):
         if self.sequences is None:
             return Batch(ids, mask)
         sequences = self.sequences.read(start, stop)
-        check_sequences(sequences, ids, f"{self.sequences.data_path}, from example {start} to {stop - 1}")
+        check_sequences(sequences, ids, examples_in(self.sequences.data_path, start, stop))
         return Batch(ids, mask, sequences)
 
     def _optional_pair(self, folder: Path, split: str, name: str) -> Pair | None:

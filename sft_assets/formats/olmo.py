@@ -14,7 +14,7 @@ from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of, owners_at
 from sft_assets.core.rules import Rules
-from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.core.system_errors import raise_if_system_error
 from sft_assets.formats.base import BaseReader, ShardedWriter
 from sft_assets.published.example_index import ExampleIndex
 
@@ -77,7 +77,7 @@ def _open_part(folder: Path, number: int) -> tuple[np.ndarray, np.ndarray, np.nd
         starts = spans["start"].cast(pa.int64()).to_numpy()
         ends = spans["end"].cast(pa.int64()).to_numpy()
     except (pa.ArrowException, OSError) as error:
-        raise_if_mishap(error, table_path)
+        raise_if_system_error(error, table_path)
         raise Damaged(f"{table_path} can't be read: {error}") from None
     spans_cover_tokens = np.array_equal(np.append(starts, tokens), np.append(0, ends))
     if not spans_cover_tokens or id_bytes not in (tokens, 2 * tokens, 4 * tokens):

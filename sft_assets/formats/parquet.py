@@ -14,7 +14,7 @@ from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import LAYOUTS, PROMPTS, Layout, Parts
 from sft_assets.core.ragged import Ragged
 from sft_assets.core.rules import Rules
-from sft_assets.formats.base import BaseReader, Examples, ShardedWriter
+from sft_assets.formats.base import BaseReader, Examples, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import booleans, checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard
 from sft_assets.published.example_index import ExampleIndex
@@ -55,16 +55,21 @@ def _part_columns(batch: Batch, parts: Parts) -> dict[str, pa.Array]:
 
 
 def _sequence_columns(batch: Batch) -> dict[str, pa.Array]:
-    ids, offsets = batch.ids.values, batch.ids.offsets
-    labels = ids if batch.mask is None else np.where(batch.mask, ids, IGNORED)
-    columns = {
-        "input_ids": list_array(ids, offsets, np.int32),
-        "attention_mask": list_array(np.ones(len(ids), np.int8), offsets, np.int8),
-        "labels": list_array(labels, offsets, np.int32),
-    }
+    columns = labelled_columns(batch)
     if batch.sequences is not None:
         columns["seq_lengths"] = list_array(batch.sequences.values, batch.sequences.offsets, np.int32)
     return columns
+
+
+def labelled_columns(batch: Batch, prefix: str = "") -> dict[str, pa.Array]:
+    """Returns the three columns that Hugging Face's collators take."""
+    ids, offsets = batch.ids.values, batch.ids.offsets
+    labels = ids if batch.mask is None else np.where(batch.mask, ids, IGNORED)
+    return {
+        f"{prefix}input_ids": list_array(ids, offsets, np.int32),
+        f"{prefix}attention_mask": list_array(np.ones(len(ids), np.int8), offsets, np.int8),
+        f"{prefix}labels": list_array(labels, offsets, np.int32),
+    }
 
 
 class Reader(BaseReader):
@@ -77,7 +82,7 @@ class Reader(BaseReader):
 
     def read(self, start: int, stop: int) -> Batch:
         arrays = self._shards.read(start, stop)
-        where = f"{self._folder}, from example {start} to {stop - 1}"
+        where = examples_in(self._folder, start, stop)
         if layout := _layout_of(arrays):
             parts = [integer_lists(arrays, f"{name}_ids", where) for name in layout.parts]
             return Batch.of_parts(layout, parts, booleans(arrays, "label", where) if layout.has_label else None)
@@ -91,7 +96,7 @@ class Reader(BaseReader):
         return checked_batch(ids, Ragged(trained.view(np.uint8), ids.offsets), sequences, where)
 
     def read_ids(self, start: int, stop: int) -> Ragged:
-        where = f"{self._folder}, from example {start} to {stop - 1}"
+        where = examples_in(self._folder, start, stop)
         return integer_lists(self._shards.read(start, stop, "input_ids"), "input_ids", where)
 
 

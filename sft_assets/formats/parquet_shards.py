@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from sft_assets.core.errors import Damaged
 from sft_assets.core.paths import stat_of_file
-from sft_assets.core.ragged import offsets_of
-from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.core.ragged import offsets_of, owners_at
+from sft_assets.core.system_errors import raise_if_system_error
 from sft_assets.published.build import replaced
 
 _FOLDERS = {"train": "train_dataset", "val": "validation_dataset"}
@@ -51,7 +51,7 @@ class ShardFolder:
                 self._stamps[path] = _stamp(path)
                 metadata = pq.read_metadata(path)
             except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-                raise_if_mishap(error, path)
+                raise_if_system_error(error, path)
                 raise Damaged(f"{path} can't be read as Parquet: {error}") from None
             self._groups += [(path, metadata, group) for group in range(metadata.num_row_groups)]
         if not self._groups:
@@ -67,7 +67,7 @@ class ShardFolder:
 
     def read(self, start: int, stop: int, column: str | None = None) -> dict[str, pa.Array]:
         """Returns these rows of every column, or of one."""
-        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
+        first, last = owners_at(self._starts, [start, stop - 1])
         tables = [self._cached_group(number, column) for number in range(first, last + 1)]
         if any(table.schema != tables[0].schema for table in tables):
             raise Damaged(f"{self._groups[last][0]} and the shards before it don't all have the same columns.")
@@ -84,7 +84,7 @@ class ShardFolder:
                 raise Damaged(f"{path} has other rows than its footer says, or two columns of one name.")
             return table
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise_if_mishap(error, path)
+            raise_if_system_error(error, path)
             raise Damaged(f"{path} can't be read as Parquet: {error}") from None
         finally:
             if _stamp(path) != self._stamps[path]:  # a shard is opened for each read, since there may be thousands

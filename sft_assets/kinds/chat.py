@@ -195,9 +195,8 @@ def _idle_keys(first: FirstRows, dialects_found: Collection[str]) -> tuple[Findi
         )
     if "messages" not in dialects_found:
         findings += idle_keys(spec, ["column"], "on rows that are not read as a list of messages")
-        if not any(
-            isinstance(value, list) or name == "history" for row in first.objects for name, value in row.items()
-        ):
+        cells = (cell for row in first.objects for cell in row.items())
+        if not any(isinstance(value, list) or name == "history" for name, value in cells):
             findings += idle_keys(spec, ["role_field", "content_field", "roles"], "on rows without a list of messages")
     named = {finding.note.subject for finding in findings}
     return findings + tuple(Finding(unmatched_key(key)) for key in _unmatched_keys(first) if key not in named)

@@ -21,7 +21,7 @@ from sft_assets.rows.texts import RoleText
 from sft_assets.sources.raw import Shape
 from sft_assets.tokenizer.text_encoder import TextEncoder
 
-_USUAL_COLUMNS = ("text", "content")
+TEXT_COLUMNS = ("text", "content")
 _SPELLED_CHAT = re.compile(r"""\s*(\{.{0,200}?)?\[\s*\{\s*["'](role|from|content|value)["']\s*:""", re.DOTALL)
 
 CHAT_AS_TEXT = Note(
@@ -108,7 +108,7 @@ def text_column(first: FirstRows) -> str | None:
     """Returns the column that the recipe names, or one with a usual name, or the only one."""
     if first.spec.column:
         return first.spec.column.lower()
-    for column in _USUAL_COLUMNS:
+    for column in TEXT_COLUMNS:
         if column in first.columns:
             has_a_message_a_row = "role" in first.columns
             return None if has_a_message_a_row else column

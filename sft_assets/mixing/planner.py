@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import warnings_of
+from sft_assets.core.warnings import warnings_of
 from sft_assets.formats import OUTPUTS
 from sft_assets.mixing.mix_inputs import MixInputs
 from sft_assets.mixing.ordering.arrange import arrange
@@ -26,7 +26,7 @@ from sft_assets.mixing.steps import Steps
 from sft_assets.published.example_index import ORIGIN, STARTS
 from sft_assets.published.manifest import rejected_by_reason
 from sft_assets.published.row_table import ROW
-from sft_assets.store.disk_space import require_room
+from sft_assets.store.disk_space import require_disk_space
 from sft_assets.store.seals import seal_folder
 
 # Of a piece: its entries in the plan and in its block, its use, and its place and key in the leakage check.
@@ -41,7 +41,7 @@ def make_plan(steps: Steps, inputs: MixInputs, folder: Path, fingerprint: str) -
     """Writes a plan's files into a folder, and returns its record."""
     collect_candidates(steps)
     amounts = apply_choice(steps, choose(steps, inputs.target))
-    _require_room(inputs, amounts)
+    _require_disk_space(inputs, amounts)
     steps.expect(amounts.all_pieces(inputs.target.spec.epochs))
     blocks, tails = arrange(steps, scatter(steps, amounts))
     return finish_plan(steps, inputs, blocks, tails, folder, fingerprint)
@@ -85,7 +85,7 @@ def finish_plan(
     )
 
 
-def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
+def _require_disk_space(inputs: MixInputs, amounts: Amounts) -> None:
     target, rules = inputs.target, inputs.rules
     pieces = amounts.all_pieces(target.spec.epochs)
     tokens = amounts.all_tokens(target.spec.epochs)
@@ -93,7 +93,7 @@ def _require_room(inputs: MixInputs, amounts: Amounts) -> None:
     outputs = sum(OUTPUTS[format].writer.estimate_bytes(rules, examples, tokens) for format in target.formats)
     what = f"datasets.{target.name}: its {examples:,.0f} examples and {tokens:,} tokens"
     row_table = 2 * ROW.itemsize * sum(source.tally.read for source in inputs.sources)  # in parts, and joined
-    require_room(inputs.root.path, pieces * _BYTES_A_PIECE + row_table + outputs, what)
+    require_disk_space(inputs.root.path, pieces * _BYTES_A_PIECE + row_table + outputs, what)
 
 
 def _why_empty(inputs: MixInputs, counts: list[accounts.Counts], by_source: dict[str, accounts.SourceAccounts]) -> str:

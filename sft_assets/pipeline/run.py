@@ -2,7 +2,7 @@
 
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.core.system_errors import explaining_system_errors
 from sft_assets.curation.curated import Curated
 from sft_assets.pipeline.begin import begin
 from sft_assets.pipeline.location import store_for
@@ -25,7 +25,7 @@ from sft_assets.store.store import Store
 from sft_assets.workers.workers import Workers
 
 
-@explaining_mishaps()
+@explaining_system_errors()
 def build(recipe: RecipeLike) -> dict[str, str]:
     """Builds what is missing or changed, and returns each dataset's folder or URL.
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.errors import Damaged, UserError
-from sft_assets.core.system_errors import raise_if_mishap
+from sft_assets.core.system_errors import raise_if_system_error
 from sft_assets.formats.dataset import find_dataset_folder
 from sft_assets.published.build import replaced
 from sft_assets.published.example_index import ExampleIndex
@@ -58,7 +58,7 @@ def open_published(path: Path) -> Iterator[Published]:
     except FileNotFoundError as error:
         raise Damaged(f"{error.filename or error} is missing. `sft-assets verify` has a remedy.") from None
     except pa.ArrowInvalid as error:
-        raise_if_mishap(error, home)
+        raise_if_system_error(error, home)
         raise Damaged(f"{home} is damaged: {error}") from None
     finally:
         if not (home / "manifest.json").exists() or read_manifest(home).files != dataset.manifest.files:

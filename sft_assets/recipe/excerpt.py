@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sft_assets.core.urls import public_url
+from sft_assets.core.url_secrets import public_url
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.partitions import Partition
 from sft_assets.recipe.section import Section

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import fail_without_secrets
+from sft_assets.core.url_secrets import fail_without_secrets
 from sft_assets.published.inputs import INPUTS
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.section import explain

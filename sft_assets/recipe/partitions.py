@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sft_assets.core.errors import UserError, suggest
-from sft_assets.core.urls import hide_secrets
+from sft_assets.core.url_secrets import hide_secrets
 from sft_assets.recipe.checks import Checks
 from sft_assets.recipe.model import Recipe
 from sft_assets.recipe.source import SourceSpec

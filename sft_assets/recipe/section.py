@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from sft_assets.core.urls import hide_secrets, public_url
+from sft_assets.core.url_secrets import hide_secrets, public_url
 from sft_assets.recipe.unknown_keys import advice_on
 
 

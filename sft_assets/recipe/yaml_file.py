@@ -7,7 +7,7 @@ import yaml
 
 from sft_assets.core.errors import UserError
 from sft_assets.core.paths import stat_of_file
-from sft_assets.core.urls import fail_without_secrets
+from sft_assets.core.url_secrets import fail_without_secrets
 from sft_assets.recipe.typed_numbers import as_typed
 
 MAX_BYTES = 1 << 20

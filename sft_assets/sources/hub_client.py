@@ -18,7 +18,7 @@ from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 from huggingface_hub.utils import disable_progress_bars, validate_repo_id
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import hide_secrets
+from sft_assets.core.url_secrets import hide_secrets
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Note
-from sft_assets.core.urls import fail_without_secrets, hide_secrets
+from sft_assets.core.url_secrets import fail_without_secrets, hide_secrets
 from sft_assets.core.utf8_texts import Utf8Texts
 from sft_assets.sources.files import DataFile
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import fail_without_secrets, public_url
+from sft_assets.core.url_secrets import fail_without_secrets, public_url
 from sft_assets.recipe.partitions import Partition
 from sft_assets.sources.files import CardOptions, DataFile, choose_data_files, is_web
 from sft_assets.sources.folder import default_files

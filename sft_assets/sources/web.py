@@ -12,7 +12,7 @@ import httpx2
 import xxhash
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import fail_without_secrets, hide_secrets, public_url
+from sft_assets.core.url_secrets import fail_without_secrets, hide_secrets, public_url
 from sft_assets.sources.positioned_file import PositionedFile
 from sft_assets.store.fingerprint import fingerprint
 

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
-from sft_assets.core.urls import fail_without_secrets, public_url
+from sft_assets.core.notes import Finding, Note, ReportedWarning
+from sft_assets.core.url_secrets import fail_without_secrets, public_url
+from sft_assets.core.warnings import warnings_of
 from sft_assets.curation.decontamination.detector import Detector
 from sft_assets.curation.decontamination.items import read_benchmark
 from sft_assets.curation.decontamination.ngram_index import Item

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import Finding, Note, ReportedWarning, warnings_of
+from sft_assets.core.notes import Finding, Note, ReportedWarning
+from sft_assets.core.warnings import warnings_of
 from sft_assets.curation.curated import DROPS, DROPS_FILE, Curated, CuratedRecord
 from sft_assets.curation.near_dedup.find import find_near_duplicates
 from sft_assets.curation.scans import ScannedUnit

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import fail_without_secrets, public_url
+from sft_assets.core.url_secrets import fail_without_secrets, public_url
 from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import RowKind
 from sft_assets.kinds.detect import detect_shape

@@ -11,7 +11,8 @@ from sft_assets.chat.template.render import TEMPLATE_DATE
 from sft_assets.checks.leakage import leakage_verdict
 from sft_assets.checks.verdicts import failures
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns, warnings_of_sources
+from sft_assets.core.notes import ReportedWarning, rule_counts, unused_columns
+from sft_assets.core.warnings import warnings_of_sources
 from sft_assets.published.build import NAME_DIGITS
 from sft_assets.published.inputs import CARD, INPUTS, RECIPE
 from sft_assets.published.manifest import PARTS_VERSION, SEQUENCES_VERSION, FileEntry, Manifest, TokenizerEntry

@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from sft_assets.checks.integrity import ReadBack, read_back
-from sft_assets.checks.message_lines import check_lines, origins_of, read_span, spans_of
-from sft_assets.checks.verdicts import Verdict, mask_limits, mask_ratio
+from sft_assets.checks.message_lines import check_lines, planned_origins, read_span, spans_of
+from sft_assets.checks.verdicts import Verdict, mask_limits, mask_ratio, no_mask
 from sft_assets.core.array_files import size_of
 from sft_assets.core.errors import Damaged
 from sft_assets.formats import messages
@@ -16,7 +16,7 @@ from sft_assets.kinds import KINDS
 from sft_assets.mixing.plan import Plan, PlanRecord
 from sft_assets.recipe.checks import MaskRatio
 from sft_assets.recipe.selection import Target
-from sft_assets.stages.parts import Part, all_parts, run_parts
+from sft_assets.stages.plan_parts import PlanPart, all_parts, run_parts
 from sft_assets.stages.write import WrittenOutput
 from sft_assets.store.atomic import load_record, save_record
 from sft_assets.store.store import Store
@@ -51,7 +51,7 @@ def mask_verdict(name: str, target: Target, plan: PlanRecord, reading: ReadBack)
     """Judges an output's mask ratio by the widest limits that any of its masked sources has."""
     masked = [key for key, share in plan.contributions.items() if KINDS[share.kind].has_mask]
     if not masked:
-        return Verdict("mask_ratio", name, True, "prompts have no mask" if plan.rules.layout else "text has no mask")
+        return no_mask(name, plan.rules.layout)
     limits = [mask_limits(target.partitions[key].checks, plan.findings[key]) for key in masked]
     all_are_masked = len(masked) == len(plan.contributions)
     widest = MaskRatio(min=min(own.min for own in limits), max=max(own.max for own in limits) if all_are_masked else 1)
@@ -75,7 +75,8 @@ def _read_lines(output: WrittenOutput, workers: Workers) -> int:
     for split in map(output.plan.split, output.plan.record.splits):
         path = messages.path_of(folder, split.name)
         spans = workers.executor_for(size_of(path), "bytes").map(read_span, spans_of(path))
-        own_rows, own_digest = check_lines(path, spans, origins_of(split.index, split.places["start"]), True)
+        planned = planned_origins(split.index, split.places["start"])
+        own_rows, own_digest = check_lines(path, spans, planned, all_of_them=True)
         rows, digest = rows + own_rows, digest + own_digest
     if digest % 2**64 != output.record.digest:
         raise Damaged(f"{folder} has other bytes than were made for its rows.")
@@ -87,7 +88,7 @@ def read_files(name: str, plan: Plan, format: str, folder: Path, workers: Worker
     return sum(run_parts(f"Checking {name}", partial(_read_part, format, folder), parts, workers), ReadBack())
 
 
-def _read_part(format: str, folder: Path, part: Part) -> ReadBack:
+def _read_part(format: str, folder: Path, part: PlanPart) -> ReadBack:
     try:
         reader = _reader(format, folder, part.split, part.plan_folder, part.group)
     except Damaged as error:

@@ -21,8 +21,8 @@ from sft_assets.mixing.plan import Plan, load_places
 from sft_assets.mixing.row_columns import RowColumns, RowLines, kept_types
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.stored import stored_index
-from sft_assets.stages.parts import Part, all_parts, run_parts
 from sft_assets.stages.pin import Pinned
+from sft_assets.stages.plan_parts import PlanPart, all_parts, run_parts
 from sft_assets.stages.reread import DatasetUnit, list_units, read_again
 from sft_assets.stages.untokenized_task import RowResult, RowTask, save_rows
 from sft_assets.store.store import Store
@@ -156,7 +156,7 @@ class Untokenizing:
         return Ragged(counts.view(np.ndarray), firsts)
 
 
-def _difference(columns: RowColumns, folder: Path, part: Part) -> str | None:
+def _difference(columns: RowColumns, folder: Path, part: PlanPart) -> str | None:
     split, shards = part.open_split(), ShardFolder(split_folder(folder, part.split))
     for examples in cut_by_tokens(split.index.token_offsets, part.examples, BATCH_TOKENS):
         found = shards.read(examples.start, examples.stop)

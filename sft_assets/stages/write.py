@@ -17,10 +17,10 @@ from sft_assets.formats.dataset import Dataset
 from sft_assets.mixing.plan import Plan, Split
 from sft_assets.recipe.selection import Target
 from sft_assets.shards.stored import shard_seals
-from sft_assets.stages.parts import Part, parts_of, run_parts
 from sft_assets.stages.pin import Pinned
+from sft_assets.stages.plan_parts import PlanPart, parts_of, run_parts
 from sft_assets.store.atomic import load_record, new_folder, save_record
-from sft_assets.store.disk_space import require_room
+from sft_assets.store.disk_space import require_disk_space
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.seals import Seal, all_hold, seal_folder, seals_under
 from sft_assets.store.store import Store
@@ -69,7 +69,8 @@ def write(
         store.rot.require_sound(shard_seals(target.partitions, store))
         examples = sum(split.examples for split in plan.record.splits.values())
         tokens = sum(split.tokens for split in plan.record.splits.values())
-        require_room(store.root.path, OUTPUTS[format].writer.estimate_bytes(plan.record.rules, examples, tokens), name)
+        size = OUTPUTS[format].writer.estimate_bytes(plan.record.rules, examples, tokens)
+        require_disk_space(store.root.path, size, name)
         key = output_fingerprint(target, plan.record.fingerprint, format)
         with new_folder(plan.folder.with_name(key), store.root.scratch) as folder:
             record = _write_output(target, plan, format, folder, store, workers, pinned)
@@ -138,13 +139,12 @@ def write_files(name: str, plan: Plan, make_writer: MakeWriter, folder: Path, wo
     for writer in writers.values():
         writer.begin()
     parts = [part for split in splits for part in parts_of(plan, split, writers[split.name].parts())]
-    counts = sum(
-        run_parts(f"Writing {name}", partial(_write_part, make_writer, folder), parts, workers), Counter[str]()
-    )
+    by_part = run_parts(f"Writing {name}", partial(_write_part, make_writer, folder), parts, workers)
+    counts = sum(by_part, Counter[str]())
     for split_name, writer in writers.items():
         writer.finish(sum(part.split == split_name for part in parts))
     return counts
 
 
-def _write_part(make_writer: MakeWriter, folder: Path, part: Part) -> Counter[str]:
+def _write_part(make_writer: MakeWriter, folder: Path, part: PlanPart) -> Counter[str]:
     return make_writer(folder, part.open_split()).write(part.number, part.examples) or Counter()

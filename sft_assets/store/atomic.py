@@ -64,8 +64,9 @@ def new_folder(path: Path, scratch: Path, synced: bool = False) -> Iterator[Path
             draft.rename(path)
         elif not _exchange(draft, path):
             _replace_in_two_steps(draft, path)
-        for named in [path, *new_parents] if synced else []:
-            _sync(named.parent)
+        if synced:
+            for named in (path, *new_parents):
+                _sync(named.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

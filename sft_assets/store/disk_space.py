@@ -6,7 +6,7 @@ from pathlib import Path
 from sft_assets.core.errors import UserError
 
 
-def require_room(root: Path, size: float, what: str) -> None:
+def require_disk_space(root: Path, size: float, what: str) -> None:
     free = shutil.disk_usage(root).free
     if size > free:
         raise UserError(

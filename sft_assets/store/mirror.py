@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sft_assets.core.urls import fail_without_secrets, public_url
+from sft_assets.core.url_secrets import fail_without_secrets, public_url
 from sft_assets.store.atomic import new_folder
 from sft_assets.store.fingerprint import fingerprint
 from sft_assets.store.records import encode_record

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from sft_assets.core.urls import fail_without_secrets, public_url
+from sft_assets.core.url_secrets import fail_without_secrets, public_url
 
 # S3 takes an object in at most so many parts, of up to 5 GiB. s3fs makes them 50 MiB, which is enough for 488 GiB.
 MOST_PARTS = 10_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sft_assets.core.system_errors import explaining_mishaps
+from sft_assets.core.system_errors import explaining_system_errors
 from sft_assets.store.bit_rot import RotCheck
 from sft_assets.store.mirror import Mirror
 from sft_assets.store.root import Root
@@ -41,5 +41,5 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Holds the root's lock, and explains what the machine refuses."""
-        with explaining_mishaps(self.root.path), self.root.locked():
+        with explaining_system_errors(self.root.path), self.root.locked():
             yield

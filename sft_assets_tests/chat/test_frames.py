@@ -213,7 +213,7 @@ def test_rows_of_a_known_shape_are_not_rendered(bpe, monkeypatch):
     encoder = chat_encoder(bpe, trl_template("qwen3"))
     encoder.encode(trace("brew"))
     encoder.encode(trace("ring"))
-    for name in ("render", "render_quickly", "render_veiled"):
+    for name in ("render", "render_quickly", "render_with_proxies"):
         monkeypatch.delattr(ChatTemplate, name)
     assert see(encoder, trace("pour")).trained == [
         '<tool_call>\n{"name": "pour", "arguments": {"pour": [1, "pour"]}}\n</tool_call><|im_end|>',

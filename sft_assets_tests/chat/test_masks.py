@@ -160,7 +160,7 @@ def test_a_long_trace_is_rendered_twice_and_not_once_a_turn(bpe, monkeypatch):
     encoder = chat_encoder(bpe, trl_template("qwen3"))
     encoder.encode(TRACE)
     template, renders = ChatTemplate, []
-    for name in ("render", "render_quickly", "render_veiled"):
+    for name in ("render", "render_quickly", "render_with_proxies"):
         real = getattr(template, name)
         monkeypatch.setattr(template, name, lambda *args, real=real: renders.append(1) or real(*args))
     assert len(see(encoder, chat(U("Go"), *TRACE["messages"][1:4] * 70, A("Done"))).trained) == 71

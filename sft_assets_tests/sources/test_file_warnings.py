@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import warnings_of
+from sft_assets.core.warnings import warnings_of
 from sft_assets.stages.pin import pin
 from sft_assets.tokenizer.frozen import FrozenTokenizer
 from sft_assets.tokenizer.text_encoder import TextEncoder

@@ -20,7 +20,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from sft_assets import build_definitions
 from sft_assets.cli.preview import show_preview
 from sft_assets.core.errors import UserError
-from sft_assets.core.urls import public_url
+from sft_assets.core.url_secrets import public_url
 from sft_assets.defs.names import Names
 from sft_assets.defs.resources import resources_for
 from sft_assets.defs.runs import JOB

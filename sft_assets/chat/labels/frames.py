@@ -2,7 +2,7 @@
 
     conversation ─▶ shape + values           template.slots
                       │ once for each shape
-                    rendering with veils     template.tracing: the template's text, and what it asked of the row's
+                    rendering with proxies   template.tracing: the template's text, and what it asked of the row's
                       │ labels.locate
                     Frame ─▶ fill(values) ─▶ LabelledText
 
@@ -165,7 +165,7 @@ class Frames:
     def _make_frame(self, variables: dict[str, Any], trace: Trace, roles: list[Any]) -> Frame:
         if self._conventions.notation.needs_tools and "tools" not in variables:
             raise NoFrame
-        text = self._template.render_veiled(variables, trace)
+        text = self._template.render_with_proxies(variables, trace)
         self._cached_characters += len(text) + sum(len(question.subject) for question in trace.questions)
         placements, in_sight = [], []
         between = SLOT.split(text + HIDDEN)[::2]

@@ -104,7 +104,7 @@ class ChatTemplate:
         """Renders with Jinja2, as transformers does. Raises `RowRejected` if the template fails."""
         return render_bounded(self._jinja2, {**self._constants, **variables}, "the template refused the row")
 
-    def render_veiled(self, variables: dict[str, Any], trace: Trace) -> str:
+    def render_with_proxies(self, variables: dict[str, Any], trace: Trace) -> str:
         """Renders variables that have slots, and records in `trace` what the text depends on. Raises `NoFrame`."""
         if self._traced is None:
             raise NoFrame

@@ -19,7 +19,7 @@ from sft_assets.compat.output_files import leave_ledger
 from sft_assets.compat.rows_read import RowsRead, all_candidates
 from sft_assets.compat.script import local_workers, plan_of, source_at, tokenize_or_fail, working_store
 from sft_assets.core.errors import UserError
-from sft_assets.core.notes import warnings_of
+from sft_assets.core.warnings import warnings_of
 from sft_assets.formats.parquet_shards import split_folder
 from sft_assets.mixing.listed_order import ListedOrder
 from sft_assets.mixing.mix_inputs import MixInputs

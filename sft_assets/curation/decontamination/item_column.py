@@ -9,6 +9,7 @@ from sft_assets.core.errors import RowRejected, UserError, suggest
 from sft_assets.curation.decontamination.ngram_index import MIN_WORDS
 from sft_assets.curation.words import words_of
 from sft_assets.kinds.misread import are_encoded_twice, field_hint, refuse_pandas_layout
+from sft_assets.kinds.text import TEXT_COLUMNS
 from sft_assets.recipe.source import ChatOptions, SourceSpec
 from sft_assets.rows import dialects
 from sft_assets.rows.columns import ABSENT, column_of, spelled_data
@@ -17,7 +18,6 @@ from sft_assets.sources.files import DataFile
 
 ColumnPath = tuple[str, ...]  # a column and the fields inside it; empty for the row as a whole
 
-_USUAL_COLUMNS = ("text", "content")
 _PLAIN = ChatOptions(label=None)  # an item is one whatever is said of its answer
 
 
@@ -27,7 +27,7 @@ def item_column(file: DataFile, rows: list[Any], spec: SourceSpec) -> ColumnPath
     if are_encoded_twice(rows):
         raise UserError(f"{file}: each row is a string of JSON. Save the rows with one `json.dumps`, not two.")
     objects = [row for row in rows if isinstance(row, dict)]
-    if rows and not objects and (spec.column or "text").lower() not in (*_USUAL_COLUMNS, "messages"):
+    if rows and not objects and (spec.column or "text").lower() not in (*TEXT_COLUMNS, "messages"):
         raise UserError(f"{file} has no column `{spec.column}`: its rows are bare values, such as {rows[0]!r:.60}.")
     if not objects or (not spec.column and dialects.detect_dialect(objects[0], spec.chat_options)):
         return ()
@@ -73,7 +73,7 @@ def _usual_column(file: DataFile, columns: list[str]) -> ColumnPath:
                 f"{file}: its first line is read as the header, but looks like an item: {column[:60]!r}. "
                 "Add a line that names the columns. If that is a column's name, set `column`."
             )
-    return next(((column,) for column in columns if column in _USUAL_COLUMNS or len(columns) == 1), ())
+    return next(((column,) for column in columns if column in TEXT_COLUMNS or len(columns) == 1), ())
 
 
 def _values_at(value: Any, path: ColumnPath) -> Iterator[Any]:

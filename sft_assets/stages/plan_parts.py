@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Part:
+class PlanPart:
     """A run of a split's examples. It is small enough to send to a worker, which opens the plan for itself."""
 
     plan_folder: Path
@@ -40,16 +40,16 @@ def _open_split(plan_folder: Path, shard_folder: Path, split: str, group: uuid.U
     return plan.split(split)
 
 
-def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[Part]:
+def parts_of(plan: Plan, split: Split, ranges: list[range]) -> list[PlanPart]:
     offsets, group = split.index.token_offsets, uuid.uuid4()
     parts = []
     for number, examples in enumerate(ranges):
         tokens = int(offsets[examples.stop] - offsets[examples.start])
-        parts.append(Part(plan.folder, plan.shard_folder, split.name, number, examples, tokens, group))
+        parts.append(PlanPart(plan.folder, plan.shard_folder, split.name, number, examples, tokens, group))
     return parts
 
 
-def all_parts(plan: Plan) -> list[Part]:
+def all_parts(plan: Plan) -> list[PlanPart]:
     """Cuts every split into parts for reading back."""
     parts = []
     for split in map(plan.split, plan.record.splits):
@@ -57,7 +57,7 @@ def all_parts(plan: Plan) -> list[Part]:
     return parts
 
 
-def run_parts(task: str, function: Callable[[Part], T], parts: list[Part], workers: Workers) -> Iterator[T]:
+def run_parts(task: str, function: Callable[[PlanPart], T], parts: list[PlanPart], workers: Workers) -> Iterator[T]:
     total = sum(part.tokens for part in parts)
     with workers.progress(task, total, "tokens") as advance:
         for part, result in zip(parts, workers.executor_for(total, "tokens").map(function, parts), strict=True):
