@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sft_assets.core.layouts import Layout, Parts
-from sft_assets.core.ragged import groups_of, offsets_of, positions_in
+from sft_assets.core.ragged import groups_of, offsets_of
 from sft_assets.core.rules import Rules
 from sft_assets.kinds.prompted_parts import stored_parts
 from sft_assets.mixing.catalog import Catalog
@@ -61,9 +61,12 @@ def _by_shard(catalog: Catalog, rules: Rules, places: np.ndarray, lengths: np.nd
         firsts = stored.offsets.take(entries) + starts
         stops = np.minimum(firsts + lengths.take(group), stored.offsets.take(entries + 1))
         counts = stops - firsts - has_bos
-        within = positions_in(counts)  # [tokens]
-        tokens = stored.values.take(np.repeat(firsts + has_bos, counts) + within)
-        ids[np.repeat(targets + has_bos, counts) + within] = tokens
+        before = offsets_of(counts)
+        sources = np.repeat(firsts + has_bos - before[:-1], counts)  # [tokens]
+        sources += np.arange(before[-1])
+        destinations = np.repeat(targets - firsts, counts)
+        destinations += sources
+        ids[destinations] = stored.values.take(sources)
     return ids
 
 

@@ -1,5 +1,6 @@
 """A unit's rows to a token shard. Every row ends up as examples or as a drop."""
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ class UnitEncoder:
         """Reads a batch of each unit, encodes as one batch all the rows that could be read, and accounts for each."""
         read = [self._read_batch(items, unit) for unit, items in batches]
         contents = [said.contents for said, _ in read]
-        with self._text.joining(len(batches)):
+        with self._text.joining(sum(math.ceil(len(items) / units.BATCH_ROWS) for _, items in batches)):
             encoded = self._rows.encode(contents[0] if len(contents) == 1 else list(chain.from_iterable(contents)))
         bounds = list(accumulate(map(len, contents), initial=0))
         for (unit, _), (said, losses), own in zip(batches, read, encoded.split(bounds), strict=True):

@@ -94,7 +94,7 @@ def _tokenize_together(tasks: list[UnitTask]) -> list[UnitResult]:
     try:
         text_encoder = _text_encoder_of(first.encoder)
         encoder = _unit_encoder(first.encoder, text_encoder)
-        text_column = encoder.text_column if len(tasks) == 1 else None  # a batch of texts can't be joined to others
+        text_column = None if first.is_small_file else encoder.text_column  # a `TextBatch` can't be joined to others
         inputs = [UnitBatches(task.batches(text_column), task.unit.size, task.unit.notes) for task in tasks]
         encoded = encoder.encode_together(inputs, first.checks)
     except RuleFailed as failure:

@@ -49,8 +49,8 @@ def test_the_id_of_text_in_utf8_is_that_of_the_text(size):
     assert text_ids([text.encode()]) == [text_id([text])]
 
 
-@pytest.mark.parametrize("keys", [{}, {"split_sentences": True}])
-def test_the_published_bytes_are_those_of_rows_read_one_by_one(space, monkeypatch, keys):
+@pytest.mark.parametrize(("keys", "joined", "expected"), [({"split_sentences": True}, 0, [4] * 6), ({}, 1, [8, 8])])
+def test_the_published_bytes_are_those_of_rows_read_one_by_one(space, monkeypatch, keys, joined, expected):
     texts = ["Plain. Twice.", "naïve 漢字 😀", "a <|im_end|> b", "e\u0301 \U000e0080", 'a "b"\\\n\0', "long " * 300]
     rows = [{"text": f"{text} {n}", "meta": {"n": n, "x": 0.5}} for n in range(8) for text in texts]
     rows[9], rows[14], rows[22], rows[27] = {"text": ""}, {"Text": "upper"}, {"text": "a", "new": 1}, {"text": None}
@@ -59,11 +59,14 @@ def test_the_published_bytes_are_those_of_rows_read_one_by_one(space, monkeypatc
     space.source("s", "\r\n".join(lines), **keys)
     space.allow_rejects()
     monkeypatch.setattr("sft_assets.sources.units.BATCH_ROWS", 4)
-    one_by_one = contents(space.build().published)
+    monkeypatch.setattr("sft_assets.stages.source_job._SMALL_FILES_IN_A_UNIT", 1 << 30)
+    with monkeypatch.context() as patch:
+        patch.setattr(json_lines, "_texts_of", lambda lines, column: None)
+        one_by_one = contents(space.build().published)
 
     shutil.rmtree(space.root)
     sizes, batch_of = [], json_lines.TextBatch
-    monkeypatch.setattr(json_lines, "_FEWEST_TABLE_BYTES", 0)
+    monkeypatch.setattr(json_lines, "_MOST_JOINED", joined)
     monkeypatch.setattr(json_lines, "TextBatch", lambda row, texts: sizes.append(len(texts)) or batch_of(row, texts))
     assert contents(space.build().published) == one_by_one
-    assert sizes == [4] * 6
+    assert sizes == expected

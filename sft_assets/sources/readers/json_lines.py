@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -35,6 +35,7 @@ from sft_assets.sources.units import (
 
 _SHALLOW_BYTES = 2 * MAX_NESTING  # a row no longer than this has no room for too many brackets
 _FEWEST_TABLE_BYTES = 1 << 15  # below this, calling Arrow costs more than it saves
+_JOINED_BYTES, _MOST_JOINED = 1 << 19, 7  # of the batches that may be joined to one
 _decode = msgspec.json.Decoder().decode
 
 
@@ -57,8 +58,17 @@ class JsonLines:
 
     def text_batches(self, column: str) -> Iterator[Batch]:
         """Yields the items in batches. Of a batch whose rows are all alike, it makes no more than the column's text."""
-        batches = in_batches(self.piece.lines(), units.BATCH_ROWS)
-        return limit_junk_in_batches(self.file, (_texts_of(own, column) or _parse_lines(own) for own in batches))
+        return limit_junk_in_batches(self.file, self._text_batches(column))
+
+    def _text_batches(self, column: str) -> Iterator[Batch]:
+        lines = self.piece.lines()
+        for batch in in_batches(lines, units.BATCH_ROWS):
+            # Short rows go several batches at a time, since each call of Arrow or the engine has its price.
+            batch += islice(lines, units.BATCH_ROWS * min(_JOINED_BYTES // sum(map(len, batch)), _MOST_JOINED))
+            if texts := _texts_of(batch, column):
+                yield texts
+            else:
+                yield from map(_parse_lines, in_batches(batch, units.BATCH_ROWS))
 
 
 def jsonl_units(file: DataFile, stream: Stream, unit_bytes: int) -> Iterator[Unit]:
@@ -79,7 +89,8 @@ def is_json_lines(head: bytes, name: str) -> bool:
 
 def _texts_of(lines: list[bytes], column: str) -> TextBatch | None:
     first = parse_row(lines[0])
-    if type(first) is not dict or type(first.get(column)) is not str or sum(map(len, lines)) < _FEWEST_TABLE_BYTES:
+    is_worth_it = len(lines) >= units.BATCH_ROWS or sum(map(len, lines)) >= _FEWEST_TABLE_BYTES
+    if not is_worth_it or type(first) is not dict or type(first.get(column)) is not str:
         return None
     table = table_like(first, lines)
     if table is None or table[column].null_count:
