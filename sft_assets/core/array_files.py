@@ -49,13 +49,17 @@ def write_at(path: Path, offset: int, array: np.ndarray) -> None:
             fcntl.lockf(file, fcntl.LOCK_EX, array.nbytes, offset)
         file.seek(offset)
         file.write(np.ascontiguousarray(array).data)
-        _start_syncing(file.fileno(), offset, array.nbytes)
+    start_syncing(path, offset, array.nbytes)
 
 
-def _start_syncing(descriptor: int, offset: int, size: int) -> None:
-    """Has Linux send these bytes to the disk now. Publishing waits for all of them, and so finds few left."""
+def start_syncing(path: Path, offset: int = 0, size: int = 0) -> None:
+    """Has Linux start sending a file, or these bytes of it, to the disk while the work goes on.
+
+    Otherwise gigabytes pile up, and the next `fsync`, ours or Dagster's, waits for them all.
+    """
     if sys.platform == "linux":
-        _LIBC.sync_file_range(descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), _SYNC_FILE_RANGE_WRITE)
+        with path.open("rb", buffering=0) as file:
+            _LIBC.sync_file_range(file.fileno(), ctypes.c_int64(offset), ctypes.c_int64(size), _SYNC_FILE_RANGE_WRITE)
 
 
 def map_records(path: Path, dtype: np.dtype) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sft_assets.core.array_files import start_syncing
 from sft_assets.core.errors import Damaged
 from sft_assets.core.paths import stat_of_file
 from sft_assets.core.ragged import offsets_of, owners_at
@@ -34,6 +35,7 @@ def write_shard(folder: Path, number: int, tables: Iterable[pa.Table]) -> None:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)
+    start_syncing(path)
 
 
 def list_array(values: np.ndarray, offsets: np.ndarray, dtype: type) -> pa.Array:

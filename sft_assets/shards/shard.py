@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from sft_assets.core.array_files import start_syncing
 from sft_assets.core.ragged import Ragged, offsets_of
 from sft_assets.core.segments import SEGMENT
 from sft_assets.store.atomic import new_file
@@ -72,6 +73,7 @@ def save_shards(shards: Sequence[TokenShard], path: Path) -> Seal:
     record = pa.record_batch(lists, metadata={"version": str(SHARD_VERSION)})
     with new_file(path) as draft, pa.OSFile(str(draft), "wb") as sink, pa.ipc.new_file(sink, record.schema) as writer:
         writer.write_batch(record)
+    start_syncing(path)
     return Seal.of(path)
 
 
