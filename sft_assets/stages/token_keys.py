@@ -20,6 +20,8 @@ _VERSIONS = {
 }
 VERSION = max(_VERSIONS)
 _DISTRUSTED = "the distrusted engines"
+# A setting's name is part of the fingerprint, so one that says too little is put right only for users.
+_FULL_NAMES = {"the chat template": "the chat template or its special tokens"}
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def why_stale(source: PinnedSource, tokenizer: TokenizerInfo, stored: StoredToke
     if changed == [_DISTRUSTED]:
         return f"{settings[_DISTRUSTED]} failed an audit with this tokenizer"
     if changed:
-        return f"{' and '.join(changed)} changed"
+        return f"{' and '.join(_FULL_NAMES.get(what, what) for what in changed)} changed"
     if source.spec.limit:
         return "its files changed"
     now = {file.name: file_key(settings, file, None) for file in source.raw.listing.files}

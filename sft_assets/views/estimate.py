@@ -119,7 +119,8 @@ def _sample(raw: RawSource, spec: SourceSpec, factor: int) -> tuple[list[_FileSa
     wanted = min(_SAMPLE_ROWS * factor, spec.limit or sys.maxsize)
     size = seen = 0
     for number, file in enumerate(raw.listing.files, 1):
-        units = list(islice(read_units(file, spec, raw.shape.column, most_bytes), 2))
+        unread = read_units(file, spec, raw.shape.column, most_bytes)
+        units = list(islice(unread, 2))
         with naming_file_in_errors(file):
             items = [item for unit in units for item in unit.rows()]
         row_numbers = [row for row, item in enumerate(items, 1) if item is not Blank]
@@ -127,7 +128,7 @@ def _sample(raw: RawSource, spec: SourceSpec, factor: int) -> tuple[list[_FileSa
             last = max(row_numbers[: wanted - seen], default=0)
             samples.append(_FileSample(file, items[:last], [note for unit in units for note in unit.notes]))
         seen += len(row_numbers)
-        may_go_on = len(units) == 2
+        may_go_on = next(unread, None) is not None
         size += sum(unit.size for unit in units) if may_go_on else file.size
         if seen and (may_go_on or size >= most_bytes or number >= _SAMPLE_FILES * factor):
             break

@@ -87,3 +87,11 @@ def test_preview_reads_a_dataset_with_its_own_tokenizer(space, toy):
     [segments] = document["sources"]["t/tokens[s]"]["examples"]
     assert [own["text"] for own in segments if own["trained"]] == ["Hello", "<|im_end|>"]
     assert document["datasets"]["d"]["tokens"] == len(space.build().ids()[0])
+
+
+@pytest.mark.parametrize(("rows", "is_whole"), [(5, True), (15, True), (25, False)])
+def test_preview_knows_whether_it_read_a_file_to_its_end(space, monkeypatch, rows, is_whole):
+    monkeypatch.setattr("sft_assets.views.estimate._SAMPLE_BYTES", 1000)  # it reads twice that
+    space.source("s", [{"text": "a" * 87}] * rows)  # of 100 bytes each
+    source = show_preview(space.save(), [], 0)["sources"]["s"]
+    assert (source["whole"], source["read"] == rows) == (is_whole, is_whole)

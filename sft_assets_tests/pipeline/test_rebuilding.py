@@ -48,7 +48,7 @@ def test_an_unchanged_build_reads_and_writes_nothing(built, caplog, monkeypatch)
 def test_a_changed_template_rebuilds_chat_only(built, caplog):
     built.write("t.jinja", CHATML + " ")
     assert new_shards(built) == 2
-    assert "chat: tokenizing (the chat template changed)" in caplog.messages
+    assert "chat: tokenizing (the chat template or its special tokens changed)" in caplog.messages
 
 
 def test_an_edit_that_keeps_size_and_time_rebuilds_that_file(built, caplog):
