@@ -1,6 +1,5 @@
 """A unit's rows to a token shard. Every row ends up as examples or as a drop."""
 
-import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -97,7 +96,7 @@ class UnitEncoder:
         """Reads a batch of each unit, encodes as one batch all the rows that could be read, and accounts for each."""
         read = [self._read_batch(items, unit) for unit, items in batches]
         contents = [said.contents for said, _ in read]
-        with self._text.joining(sum(math.ceil(len(items) / units.BATCH_ROWS) for _, items in batches)):
+        with self._text.joining([rows for own in contents for rows in _batch_rows(len(own))]):
             encoded = self._rows.encode(contents[0] if len(contents) == 1 else list(chain.from_iterable(contents)))
         bounds = list(accumulate(map(len, contents), initial=0))
         for (unit, _), (said, losses), own in zip(batches, read, encoded.split(bounds), strict=True):
@@ -199,6 +198,11 @@ class UnitEncoder:
             bytes=size,
             seconds=seconds,
         )
+
+
+def _batch_rows(rows: int) -> list[int]:
+    """Returns the sizes of the batches that so many rows make. A `TextBatch` may stand for several."""
+    return [min(units.BATCH_ROWS, rows - start) for start in range(0, rows, units.BATCH_ROWS)]
 
 
 def _hashes(ids: Ragged, numbers: pa.StructArray | None) -> np.ndarray:

@@ -8,13 +8,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from tokenizers.models import BPE
 
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.core.utf8_texts import count_characters
+from sft_assets.core.utf8_texts import Utf8Texts, count_characters
 from sft_assets.tokenizer.awkward_texts import AWKWARD_TEXTS
 from sft_assets.tokenizer.engines import ENGINES, Engine, has_unassigned
 from sft_assets.tokenizer.frozen import FrozenTokenizer
@@ -26,7 +26,7 @@ REFERENCE = "tokenizers"
 # The reference is about 100 times slower, so this much of it adds a twentieth to the encoding time.
 AUDIT_SHARE = 0.0004
 AUDIT_CHARACTERS = 1000
-_STRIDE = 2**31 - 1  # a prime, so that steps of it visit each text once
+_STRIDE = 2_654_435_761  # a prime, so steps of it visit each text once, and far from a power of two, so they scatter
 CACHED_TOKENS = 40_000_000  # about 150 MB
 
 
@@ -54,18 +54,18 @@ class TextEncoder:
         self._normalizes = self.reference.tokenizer.normalizer is not None
         self._definition = tokenizer.definition
         self._cached_tokens = 0
-        self._joined_batches = 1
+        self._batch_rows: Sequence[int] = [1]
         self.engine_name, self._engine = self._choose_engine(tokenizer.definition, distrusted)
         self.mismatch: EngineMismatch | None = None  # what the audit found, if it has caught the engine
 
     @contextmanager
-    def joining(self, batches: int) -> Iterator[None]:
-        """Says that the texts come from so many batches, and so need as large an audit as those would have had."""
-        self._joined_batches = batches
+    def joining(self, batch_rows: Sequence[int]) -> Iterator[None]:
+        """Says that the texts come from batches of so many rows, each of which needs an audit of its own."""
+        self._batch_rows = batch_rows
         try:
             yield
         finally:
-            self._joined_batches = 1
+            self._batch_rows = [1]
 
     def encode(self, texts: Sequence[str]) -> Ragged:
         """Returns each text's uint32 ids, with special tokens parsed and none added."""
@@ -181,17 +181,18 @@ class TextEncoder:
         added = [token.content for token in self.reference.added.values()]
         texts = [*AWKWARD_TEXTS, *(f"{token}a {token} b\n{token}\n{token}" for token in added[:40] + added[-40:])]
         expected = Ragged.from_rows([self.reference.encode(text) for text in texts], np.uint32)
+        in_utf8 = Utf8Texts(list(map(str.encode, texts)), count_characters(texts))  # an engine has two ways in
         for name, load in ENGINES.items():
             if name in distrusted:
                 continue
             try:
                 engine = load(definition)
-                ids = engine(texts)
+                given = [engine(texts), engine(in_utf8)]
             except BaseException as error:
                 if not _is_engine_error(error):
                     raise
                 continue  # it doesn't support this tokenizer
-            if np.array_equal(ids.values, expected.values) and np.array_equal(ids.offsets, expected.offsets):
+            if all(_are_equal(ids, expected) for ids in given):
                 return name, engine
         return REFERENCE, None
 
@@ -210,10 +211,10 @@ class TextEncoder:
                 raise self.mismatch
 
     def _audit_sample(self, texts: Sequence[str], ids: Ragged, skipped: set[int]) -> Iterator[int]:
-        """Yields the indexes of the texts to audit. Of joined batches, as many equal stretches each get a sample."""
-        stretches = min(self._joined_batches, len(texts))
-        for start, stop in pairwise(len(texts) * number // stretches for number in range(stretches + 1)):
-            budget = AUDIT_SHARE * 4 * len(ids.values) / stretches  # in characters
+        """Yields the indexes of the texts to audit. Each batch has a stretch of them, in proportion to its rows."""
+        row_bounds = list(accumulate(self._batch_rows, initial=0))
+        for start, stop in pairwise(len(texts) * bound // row_bounds[-1] for bound in row_bounds):
+            budget = AUDIT_SHARE * 4 * (ids.offsets.item(stop) - ids.offsets.item(start))  # in characters
             first = hash((len(ids.values), start))  # arbitrary but repeatable
             for index in (start + (first + step * _STRIDE) % (stop - start) for step in range(stop - start)):
                 if index not in skipped:
@@ -225,6 +226,10 @@ class TextEncoder:
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.reference, self.info.vocab_size)
+
+
+def _are_equal(ids: Ragged, others: Ragged) -> bool:
+    return np.array_equal(ids.values, others.values) and np.array_equal(ids.offsets, others.offsets)
 
 
 def _excerpt(text: str, tokens: int) -> str:

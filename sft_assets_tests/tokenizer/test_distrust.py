@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 from sft_assets import open_dataset
 from sft_assets.cli.preview import show_preview
 from sft_assets.core.ragged import Ragged
+from sft_assets.core.utf8_texts import Utf8Texts
 from sft_assets.pipeline.clean import clean
 from sft_assets.stages.unit_task import _text_encoder
 from sft_assets.tokenizer import engines
@@ -65,12 +66,31 @@ def test_a_file_that_passed_in_the_same_build_is_redone(space, sly, right):
 
 @pytest.mark.parametrize("wrong_file", [0, 17, 39])
 def test_each_of_many_small_files_is_audited_though_they_are_encoded_as_one(space, sly, right, wrong_file):
-    files = [CAUGHT if number == wrong_file else [f"row {number}", "and another"] for number in range(40)]
+    files = [[f"row {row} of {number}" for row in range(1 + number % 3 * 20)] for number in range(40)]
+    files[wrong_file] = CAUGHT[:1]
     for number, texts in enumerate(files):
         add(space, "s", texts, f"data/{number:02d}.jsonl")
     space.recipe["sources"]["s"]["path"] = "data"
     assert space.build().ids() == right([text for texts in files for text in texts])
     assert space.warnings == [("distrusted_engine", "sly")]
+
+
+def test_the_sample_of_a_full_batch_is_not_a_run_of_neighbours(bpe, monkeypatch):
+    encoder, audited = TextEncoder(frozen(bpe)), []
+    encode_all = encoder.reference.encode_all
+    monkeypatch.setattr(encoder.reference, "encode_all", lambda texts: audited.extend(texts) or encode_all(texts))
+    monkeypatch.setattr("sft_assets.tokenizer.text_encoder.AUDIT_SHARE", 0.004)
+    encoder.encode([f"{number:04d}" for number in range(2048)])
+    assert {int(text) // 512 for text in audited} == {0, 1, 2, 3}
+
+
+def test_an_engine_that_is_wrong_only_of_utf8_fails_the_probe(bpe, monkeypatch):
+    def load(definition):
+        honest = engines.fastokens(definition)
+        return lambda texts: honest([text.strip() for text in texts] if isinstance(texts, Utf8Texts) else texts)
+
+    monkeypatch.setattr("sft_assets.tokenizer.text_encoder.ENGINES", {"two-faced": load, "honest": engines.fastokens})
+    assert TextEncoder(frozen(bpe)).engine_name == "honest"
 
 
 def test_what_earlier_builds_published_is_made_again(space, sly, right, both_entry_points):
