@@ -47,9 +47,11 @@ class SharedState:
     rule_failures: dict[str, tuple[int, RuleFailed]] = field(default_factory=dict)  # each with its unit's number
     # By unit, as the workers returned them. On NFS, a record that was looked for too early may still seem missing.
     written: dict[str, dict[int, bytes]] = field(default_factory=dict)
+    rewritten: set[str] = field(default_factory=set)  # by this build, so a mirror's copy may be damaged
 
     def add(self, result: UnitResult) -> None:
         key = result.file_key
+        self.rewritten.add(key)
         if result.record:  # encoded, it takes a fraction of the room
             self.written.setdefault(key, {})[result.number] = msgspec.msgpack.encode(result.record)
         if result.rule_failure and key not in self.errors:
@@ -154,7 +156,7 @@ class SourceJob:
             files.append(finished)
             if self._mirror and finished.folder not in uploaded:
                 uploaded.add(finished.folder)
-                self._mirror.upload_shards(finished.folder, rewritten=key in self._shared.written)
+                self._mirror.upload_shards(finished.folder, rewritten=key in self._shared.rewritten)
         tally = add_tallies(file.tally for file in files)
         if not tally.read:
             raise UserError("the source is empty.")

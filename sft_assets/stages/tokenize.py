@@ -145,6 +145,7 @@ def _run(jobs: list[SourceJob], shared: SharedState, tokenizer: TokenizerInfo, s
     with workers.progress("Tokenizing", size, "bytes") as advance:
         for result in chain.from_iterable(workers.pool.catch_up() if workers.pool else []):
             note_mismatch(result)  # any other failure comes again, but an engine may not be caught twice
+            shared.rewritten.add(result.file_key)
         executor = workers.executor_for(size, "bytes")
         for results in executor.map(tokenize_units, in_bundles(tasks(advance), _share_of_bundle)):
             advance(sum(result.size for result in results))

@@ -64,7 +64,7 @@ class ProcessPool:
 
     def catch_up(self) -> list[Any]:
         """Drops the tasks from `run_ahead` that have not begun, and returns the results of the others."""
-        begun = [future for future in reversed(self._ahead) if not future.cancel()]
+        begun = [future for future in reversed(self._ahead) if not _cancel(future)]
         self._ahead = []
         with self._closing_on_error():
             return [future.result() for future in begun]
@@ -95,6 +95,15 @@ class ProcessPool:
                 self._workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=environment
             )
         return self._pool
+
+
+def _cancel(future: Future[Any]) -> bool:
+    """Cancels a task unless it has begun, and tells whether it did."""
+    if not future.cancel():
+        return False
+    # A closing pool fails each task in its queue. A cancelled one would refuse, and loky print a traceback.
+    future.set_exception = lambda exception: None  # type: ignore[method-assign]
+    return True
 
 
 def _import(module: str) -> None:

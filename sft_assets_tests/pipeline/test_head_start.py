@@ -1,5 +1,6 @@
 """The command has its workers tokenize while Dagster starts. Here a thread stands in for their processes."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from sft_assets.core.ragged import Ragged
 from sft_assets.defs import launch
 from sft_assets.stages.unit_task import _text_encoder
 from sft_assets.tokenizer import engines
+from sft_assets_tests.support.s3 import s3  # noqa: F401
 from sft_assets_tests.support.workspace import build_command, wait_for
 
 TEXTS = [f"row {number} is about a teapot" for number in range(2000)]
@@ -52,6 +54,7 @@ def engine(space, small_units, monkeypatch):
         return materialize(*arguments)
 
     monkeypatch.setattr(launch, "materialize", once_workers_have_begun)
+    monkeypatch.setattr("sft_assets.stages.tokenize._CUTTING_AHEAD_SECONDS", 60)  # or a busy machine gets no head start
     monkeypatch.setattr("loky.ProcessPoolExecutor", OneThread)
     monkeypatch.setattr("sft_assets.tokenizer.text_encoder.ENGINES", {"watched": engine.load})
     space.source("s", [{"text": text} for text in TEXTS])
@@ -83,3 +86,17 @@ def test_a_failure_during_the_head_start_is_reported_by_the_run(space, engine):
     space.recipe["sources"]["s"]["transform"] = "hooks.py:check"
     with pytest.raises(UserError, match=r"(?s)s\.jsonl.* 151.*unlucky"):
         space.build()
+
+
+def test_a_shard_that_the_head_start_makes_again_is_mended_on_the_mirror(space, engine, s3):  # noqa: F811
+    system, bucket = s3
+    space.recipe["root"] = f"s3://{bucket}/run"
+    space.source("s", [{"text": text} for text in TEXTS[:100]])
+    space.build()
+    (shard,) = system.glob(f"{bucket}/run/store/*/shards/*/000000.arrow")
+    sound = system.cat_file(shard)
+    system.pipe_file(shard, b"damaged")
+    shutil.rmtree(space.folder / "work")
+    engine.given.clear()
+    space.build()
+    assert system.cat_file(shard) == sound
