@@ -44,6 +44,11 @@ def _allowance(packed: int, rows: int) -> int:
     return rows * SHARED_ROW_BYTES if rows <= _MOST_ROWS_PER_BYTE * packed else 0
 
 
+def _is_half_control_bytes(head: bytes) -> bool:
+    """Tells whether text starts as an alphabet does in UTF-16, which would pass for UTF-8 and be trained as garbage."""
+    return b"\0" in head[:1000] and sum(byte < 32 for byte in head[:40]) > 10
+
+
 def _is_classic_mac(head: bytes) -> bool:
     """Tells whether lines end in a bare carriage return."""
     return b"\r" in head and b"\r\n" not in head and head[:-1].count(b"\r") > head.count(b"\n")
@@ -83,9 +88,9 @@ class Stream:
         """The first megabyte or so, for telling the format."""
         if self._head is None:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
-            if not self._is_encoding_given and self._head[:40].count(0) > 10:
+            if not self._is_encoding_given and _is_half_control_bytes(self._head):
                 raise UserError(
-                    f"{self.file} starts with NUL bytes, as UTF-16 does. Set `encoding`, such as utf-16-le, "
+                    f"{self.file} starts with NUL and control bytes, as UTF-16 does. Set `encoding`, such as utf-16-le, "
                     "or `format` if it is not text."
                 )
             if _is_classic_mac(self._head):

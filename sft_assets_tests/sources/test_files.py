@@ -339,8 +339,9 @@ def test_tokenized_rows_are_not_changed(text_space):
     assert text_space.rejected == [(101, "bad_field"), (102, "bad_field")]
 
 
-def test_utf16_that_nothing_marks_as_such_is_refused_and_not_misread(text_space):
-    path = text_space.write("a.txt", "“It starts with a curly quote.”".encode("utf-16-le"))
-    with pytest.raises(UserError, match=r"a\.txt starts with NUL bytes.*`encoding`, such as utf-16-le"):
+@pytest.mark.parametrize("text", ["“It starts with a curly quote.”", "Привет мир, как дела", "नमस्ते दुनिया"])
+def test_utf16_that_nothing_marks_as_such_is_refused_and_not_misread(text_space, text):
+    path = text_space.write("a.txt", text.encode("utf-16-le"))
+    with pytest.raises(UserError, match=r"a\.txt starts with NUL and control bytes.*`encoding`, such as utf-16-le"):
         rows_of(path)
-    assert rows_of(path, encoding="utf-16-le") == [{"text": "“It starts with a curly quote.”"}]
+    assert rows_of(path, encoding="utf-16-le") == [{"text": text}]
