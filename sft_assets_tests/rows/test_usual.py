@@ -73,3 +73,9 @@ def test_a_plain_row_is_read_as_the_dialects_read_it():
     for row in ["messages", ["messages"], None, *spoiled_rows(4000, PLAIN_ROWS, keys)]:
         if conversation := read_plain_row(row):
             assert repr(conversation) == outcome(row), row
+
+
+def test_a_key_that_changes_how_turns_are_read_holds_for_plain_rows(space):
+    space.recipe["tokenizer"]["chat_template"] = "chatml"
+    space.source("s", [chat(S("Tea?"), A("Yes"))], roles={"system": "user"})
+    assert space.build().texts()[0].startswith("<|im_start|>user\nTea?")

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from sft_assets.rows.identity import text_id, text_ids
+from sft_assets.shards.shard import TokenShard
 from sft_assets.sources.readers import json_lines
 from sft_assets.sources.readers.json_lines import parse_row
 from sft_assets.sources.readers.json_table import table_like
@@ -41,6 +42,27 @@ def test_arrow_gives_a_table_only_where_each_line_parses_to_the_same_text():
 def test_two_objects_on_a_line_do_not_make_up_for_one_on_two_lines():
     lines = [b'{"text":"a","m":{}}\n', b'{"text":"b"}{"text":"c"}\n', b'{"text":"d","m":\n', b"{}     }\n"]
     assert table_like(parse_row(lines[0]), lines) is None
+
+
+def test_a_row_that_is_too_large_gets_no_table(monkeypatch):
+    lines = [b'{"text":"a"}\n', b'{"text":"a longer one"}\n']
+    assert table_like({"text": "a"}, lines) is not None
+    monkeypatch.setattr("sft_assets.sources.units.MAX_ROW_BYTES", 20)
+    assert table_like({"text": "a"}, lines) is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [({"keep_columns": ["n"]}, ["0", "1", "2", "3"]), ({"where": "n > 1"}, ["2", "3"])],
+    ids=["keep_columns", "where"],
+)
+def test_keys_that_need_more_than_the_text_get_the_whole_row(space, monkeypatch, keys, expected):
+    monkeypatch.setattr("sft_assets.sources.units.BATCH_ROWS", 4)
+    monkeypatch.setattr("sft_assets.stages.source_job._SMALL_FILES_IN_A_UNIT", 1 << 30)
+    space.source("s", [{"text": str(n), "n": n} for n in range(4)], **keys)
+    assert space.build(eos=False).texts() == expected
+    (shard,) = map(TokenShard.open, space.shards())
+    assert "keep_columns" not in keys or shard.kept_columns.field("n").to_pylist() == expected
 
 
 @pytest.mark.parametrize("size", [1, 31, 32, 255, 256, 65_535, 65_536])
