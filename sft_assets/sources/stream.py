@@ -90,8 +90,8 @@ class Stream:
             self._head = next(self._blocks, b"").removeprefix(codecs.BOM_UTF8)
             if not self._is_encoding_given and _is_half_control_bytes(self._head):
                 raise UserError(
-                    f"{self.file} starts with NUL and control bytes, as UTF-16 does. Set `encoding`, such as utf-16-le, "
-                    "or `format` if it is not text."
+                    f"{self.file} starts with NUL and control bytes, as UTF-16 does. "
+                    "Set `encoding`, such as utf-16-le, or `format` if it is not text."
                 )
             if _is_classic_mac(self._head):
                 self.is_verbatim = False

@@ -78,7 +78,7 @@ def test_the_score_of_long_rows_is_close_to_it_whatever_their_lengths():
 def test_signatures_are_those_that_this_version_has_stored():
     signatures = Signatures.of(words_of(["The quick brown fox jumps over", "茶"]))
     assert (SCAN_VERSION, signatures.digests.tolist(), signatures.minhashes[:, 0].tolist()) == (
-        1,
+        2,
         [9070829036706784499, 1589897870420417387],
         [40158, 37671],
     )

@@ -60,7 +60,7 @@ def test_patterns_know_every_script(pattern, text, is_found):
 
 @pytest.mark.parametrize(
     ("pattern", "words"),
-    [("(a", "not a regular expression"), ("\bsorry", "single quotes"), ("((a{999}){999}){999}", "repeats something")],
+    [("(a", "not a regular expression"), ("((a{999}){999}){999}", "repeats something")],
 )
 def test_a_bad_pattern_is_refused(pattern, words):
     with pytest.raises(UserError, match=f"`drop_matching.user`.*{words}"):

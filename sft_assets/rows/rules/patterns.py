@@ -24,8 +24,6 @@ class BoundedPattern:
     def __init__(self, key: str, pattern: str) -> None:
         self._key = key
         self._spare_seconds = SPARE_SECONDS
-        if "\b" in pattern:
-            raise UserError(f'`{key}` has a backspace, which YAML makes of "\\b". Put the pattern in single quotes.')
         if _repeats(pattern) > _MOST_REPEATS:
             raise UserError(f"`{key}` repeats something over {_MOST_REPEATS:,} times. For a length, use `where`.")
         try:
