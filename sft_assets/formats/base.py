@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Protocol
 
 from sft_assets.core.batch import Batch, cut_by_tokens
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.layouts import ALL_KINDS, SEQUENCE_KINDS
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.published.example_index import ExampleIndex
 
 PART_TOKENS = 1 << 23

@@ -9,9 +9,9 @@ import numpy as np
 
 from sft_assets.core.array_files import map_array, size_of, write_at
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, BaseWriter
 from sft_assets.published.example_index import ExampleIndex
 

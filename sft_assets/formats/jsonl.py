@@ -11,9 +11,9 @@ import pyarrow.json
 
 from sft_assets.core.array_files import map_array
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, JoinedWriter
 from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.published.example_index import ExampleIndex

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import PAIRS, SEQUENCE_KINDS, VOTES
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
-from sft_assets.core.rules import Rules
 from sft_assets.formats.arrow_shards import SavedSplit, describe_split, split_folder, write_shard
 from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import booleans, integer_lists

@@ -14,9 +14,9 @@ import msgspec
 import numpy as np
 
 from sft_assets.core.batch import Batch, cut_by_tokens
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.mds_shards import Column, Shards, indexed_column, new_shard, write_index
 from sft_assets.published.example_index import ExampleIndex

@@ -7,9 +7,9 @@ import numpy as np
 
 from sft_assets.core.array_files import write_at
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, in_blocks, offsets_of
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, BaseWriter, examples_in
 from sft_assets.formats.integer_lists import check_sequences
 from sft_assets.formats.mmididx import Pair, write_index

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of, positions_in
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard

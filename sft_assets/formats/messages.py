@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.json_types import JsonType, to_features
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import Examples, JoinedWriter
 
 NAME = "messages"

@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from sft_assets.core.array_files import map_array, size_of
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.ragged import Ragged, offsets_of, owners_at
-from sft_assets.core.rules import Rules
 from sft_assets.core.system_errors import raise_if_system_error
 from sft_assets.formats.base import BaseReader, ShardedWriter
 from sft_assets.published.example_index import ExampleIndex

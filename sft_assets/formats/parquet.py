@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from sft_assets.core.batch import Batch
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import LAYOUTS, PROMPTS, Layout, Parts
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.formats.base import BaseReader, Examples, ShardedWriter, examples_in
 from sft_assets.formats.integer_lists import booleans, checked_batch, integer_lists
 from sft_assets.formats.parquet_shards import ShardFolder, list_array, split_folder, write_shard

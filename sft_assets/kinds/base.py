@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.layouts import Part, Parts
 from sft_assets.core.notes import UNUSED_COLUMN, Finding
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.recipe.dataset import DatasetSpec
 from sft_assets.recipe.source import SourceSpec
 from sft_assets.rows.dialects.fields import Row

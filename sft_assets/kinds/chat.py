@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from sft_assets.chat.batch_encoder import BatchEncoder
 from sft_assets.chat.labels.untrained import is_all_context
+from sft_assets.core.dataset_rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged, owners_of
-from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.segments import apply_policy, clip, in_answer, stops_of, trained_counts
 from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.idle_keys import idle_key, idle_keys, unmatched_key

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from sft_assets.chat.answer_encoder import AnswerEncoder, Asked
 from sft_assets.chat.batch_encoder import BatchEncoder
 from sft_assets.chat.preparer import is_blank
+from sft_assets.core.dataset_rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.layouts import Layout, Part, Parts
 from sft_assets.core.notes import Finding
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.kinds.base import Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.chat import Chat, TemplateEncoder
 from sft_assets.kinds.idle_keys import idle_keys

@@ -7,9 +7,9 @@ prompt is never cut, since its answers would then answer something else.
 import numpy as np
 import pyarrow as pa
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.layouts import Layout, Parts
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.core.segments import windows
 from sft_assets.kinds.base import Fate, Fit, StoredExamples
 

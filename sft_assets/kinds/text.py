@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.errors import UserError, suggest
 from sft_assets.core.notes import Finding, Note
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT, SegmentKind, clip
 from sft_assets.kinds.base import Fate, FirstRows, Fit, RowEncoder, RowKind, RowReader, StoredExamples
 from sft_assets.kinds.idle_keys import idle_keys

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.layouts import Layout, Parts
 from sft_assets.core.ragged import groups_of, offsets_of
-from sft_assets.core.rules import Rules
 from sft_assets.kinds.prompted_parts import stored_parts
 from sft_assets.mixing.catalog import Catalog
 

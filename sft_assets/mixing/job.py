@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.ragged import runs_of
-from sft_assets.core.rules import Rules
 from sft_assets.core.spill import gather
 from sft_assets.curation.curated import Curated
 from sft_assets.kinds.base import RowKind

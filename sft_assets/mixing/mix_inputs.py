@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from sft_assets.core.dataset_rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.core.errors import UserError
 from sft_assets.core.layouts import LAYOUTS
-from sft_assets.core.rules import DEFAULT_MAX_LENGTH, Rules
 from sft_assets.curation.curated import Curated
 from sft_assets.kinds import kind_of
 from sft_assets.kinds.base import RowKind

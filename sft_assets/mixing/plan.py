@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from sft_assets.core.batch import BATCH_TOKENS, Batch, cut_by_tokens
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.notes import Finding, ReportedWarning
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.core.segments import loss_mask
 from sft_assets.mixing.catalog import Catalog, CatalogEntry
 from sft_assets.mixing.fetch import fetch_cut_parts, fetch_tokens

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create_model, model_validator
 
-from sft_assets.core.rules import DEFAULT_MAX_LENGTH
+from sft_assets.core.dataset_rules import DEFAULT_MAX_LENGTH
 from sft_assets.formats import OUTPUTS
 from sft_assets.formats.base import Format, ShardedWriter, Untokenized
 from sft_assets.recipe.curation import Decontaminate, Dedup

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from sft_assets.core.rules import DEFAULT_MAX_LENGTH
+from sft_assets.core.dataset_rules import DEFAULT_MAX_LENGTH
 from sft_assets.kinds import KINDS
 from sft_assets.published.build import KEPT_BUILDS, build_name
 from sft_assets.published.ledger import summarize_drops

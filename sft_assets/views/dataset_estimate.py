@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sft_assets.core.rules import Rules
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.formats import OUTPUTS
 from sft_assets.kinds import kind_of
 from sft_assets.mixing.mix_inputs import resolve_rules

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from sft_assets.compat.offline.config import Handler
 from sft_assets.compat.offline.handlers import Handlers, Row, Step, make_step
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.encoded_rows import EncodedRows
 from sft_assets.core.errors import RowRejected, UserError
 from sft_assets.core.ragged import Ragged
-from sft_assets.core.rules import Rules
 from sft_assets.core.segments import SEGMENT
 from sft_assets.formats.base import ShardedWriter
 from sft_assets.formats.parquet_shards import split_folder, write_shard

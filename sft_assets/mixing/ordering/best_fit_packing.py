@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.ragged import offsets_of, owners_at, positions_in, run_starts, runs_of
-from sft_assets.core.rules import Rules
 from sft_assets.core.spill import spill
 from sft_assets.mixing.ordering.scatter import Scattered, Stream
 from sft_assets.mixing.steps import Steps, Task

@@ -1,7 +1,7 @@
 """A plan's warnings: settings that did nothing, or not what they seem to ask for."""
 
+from sft_assets.core.dataset_rules import Rules
 from sft_assets.core.notes import Finding, ReportedWarning
-from sft_assets.core.rules import Rules
 from sft_assets.core.warnings import warnings_of
 from sft_assets.kinds import KINDS
 from sft_assets.kinds.base import RowKind
