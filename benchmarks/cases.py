@@ -7,9 +7,7 @@ import shutil
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 
-import dagster as dg
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
@@ -27,7 +25,6 @@ from sft_assets import open_dataset
 from sft_assets.formats.base import shard_bounds
 from sft_assets.recipe.tokenizer import TokenizerSpec
 from sft_assets.store.fingerprint import checksum
-from sft_assets.store.root import Root
 
 TEXT = {"outputs": "megatron", "shuffle": False}
 OLMO_EOS = 100257
@@ -142,20 +139,11 @@ def scaling(bench: Bench) -> None:
 
 def workers(bench: Bench) -> None:
     for name, data in (("Text", bench.text(1000)), ("Chat, OLMo-2's template", bench.chats(500))):
-        steps: dict[int, list[float]] = {1: [], 2: []}
-        for number in [*steps] * bench.runs:
-            bench.ours(f"{name}, `workers: {number}`", data, bench.recipe(data, TEXT, workers=number))
-            steps[number].append(_tokenizing_seconds(bench.root))
-        one, two = map(median, steps.values())
-        bench.conclude(f"{name}: tokenizing takes one worker {one:.1f} s and two {two:.1f} s: {one / two:.2f} times.")
-
-
-def _tokenizing_seconds(root: Path) -> float:
-    """As Dagster timed the step."""
-    with dg.DagsterInstance.from_config(str(Root(root).dagster_home)) as instance:
-        (step,) = instance.get_run_step_stats(instance.get_run_ids()[0], ["tokens"])
-    assert step.start_time and step.end_time
-    return step.end_time - step.start_time
+        for _ in range(bench.runs):
+            one, two = (
+                bench.ours(f"{name}, `workers: {n}`", data, bench.recipe(data, TEXT, workers=n)) for n in (1, 2)
+            )
+        bench.conclude(f"{name}: two workers are {one.seconds / two.seconds:.2f} times as fast as one.")
 
 
 def variety(bench: Bench) -> None:
