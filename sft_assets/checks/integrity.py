@@ -6,7 +6,7 @@ import numpy as np
 from sft_assets.core.batch import Batch
 from sft_assets.core.errors import Damaged
 from sft_assets.core.layouts import Parts
-from sft_assets.core.ragged import Ragged, offsets_of
+from sft_assets.core.ragged import offsets_of
 from sft_assets.formats.base import BaseReader
 from sft_assets.mixing.plan import Split
 
@@ -70,7 +70,7 @@ def _difference(found: Batch, planned: Batch, vocab_size: int, keeps_first_mask:
         wrong = found.full_mask != expected
         if wrong.any():
             return first_example(wrong), "another mask than its segments give"
-    if found.sequences is not None and not _equal(found.sequences, planned.full_sequences):
+    if found.sequences is not None and not found.sequences.equals(planned.full_sequences):
         return 0, "other pack boundaries than planned, or one after it has"
     return _difference_of_parts(found.parts, planned.parts) if planned.parts else None
 
@@ -84,7 +84,3 @@ def _difference_of_parts(found: Parts | None, planned: Parts) -> tuple[int, str]
     if not np.array_equal(found.labels, planned.labels):  # type: ignore[arg-type]
         return int(np.argmax(found.labels != planned.labels)), "another label than its source row"
     return None
-
-
-def _equal(first: Ragged, second: Ragged) -> bool:
-    return np.array_equal(first.offsets, second.offsets) and np.array_equal(first.values, second.values)

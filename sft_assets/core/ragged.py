@@ -112,6 +112,9 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def equals(self, other: "Ragged") -> bool:
+        return np.array_equal(self.offsets, other.offsets) and np.array_equal(self.values, other.values)
+
     def slice(self, start: int, stop: int) -> "Ragged":
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])

@@ -43,7 +43,7 @@ class _Padding(msgspec.Struct, frozen=True):
     def remove(self, batch: Batch, sequences: Ragged, where: str) -> Batch:
         """Returns the batch with sequences of these lengths. Raises `Damaged` unless the rest is just the padding."""
         padded, found = self.padded_lengths(sequences), batch.full_sequences
-        if not (np.array_equal(padded.values, found.values) and np.array_equal(padded.offsets, found.offsets)):
+        if not padded.equals(found):
             raise Damaged(f"{where}: a sequence is not padded to a multiple of {self.multiple}.")
         is_own = _own_tokens(sequences, padded)
         if (batch.ids.values[~is_own] != self.token).any() or batch.full_mask[~is_own].any():

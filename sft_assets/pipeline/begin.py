@@ -64,8 +64,8 @@ def give_head_start(begun: Begun) -> None:
 
 
 def _is_large_and_local(source: PinnedSource) -> bool:
-    is_local = not source.spec.hub and "://" not in str(source.spec.path)
-    return is_local and not source.spec.limit and any(file.size > units.UNIT_BYTES for file in source.raw.listing.files)
+    files = source.raw.listing.files
+    return not source.spec.limit and any(file.is_local and file.size > units.UNIT_BYTES for file in files)
 
 
 def _warn_of_shared_ids(parts: list[Selection], pinned: Pinned) -> None:

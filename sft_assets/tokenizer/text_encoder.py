@@ -192,7 +192,7 @@ class TextEncoder:
                 if not _is_engine_error(error):
                     raise
                 continue  # it doesn't support this tokenizer
-            if all(_are_equal(ids, expected) for ids in given):
+            if all(map(expected.equals, given)):
                 return name, engine
         return REFERENCE, None
 
@@ -226,10 +226,6 @@ class TextEncoder:
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.reference, self.info.vocab_size)
-
-
-def _are_equal(ids: Ragged, others: Ragged) -> bool:
-    return np.array_equal(ids.values, others.values) and np.array_equal(ids.offsets, others.offsets)
 
 
 def _excerpt(text: str, tokens: int) -> str:

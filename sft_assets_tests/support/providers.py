@@ -76,3 +76,10 @@ def outcomes_of_damage(rows):
         except RowRejected as error:
             outcomes.add(error.reason)
     return outcomes
+
+
+def assert_hello_with_warning(row, topic, subject):
+    """Checks that a row says what `HELLO` does, with one warning, which `ignore_fields` settles."""
+    assert said(row) == said(HELLO)
+    assert notes(row) == [(topic, subject)]
+    assert ChatOptions(ignore_fields=[subject]).settles(read(row).notes[0])

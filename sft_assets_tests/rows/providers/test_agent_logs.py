@@ -2,9 +2,17 @@
 
 import pytest
 
-from sft_assets.recipe.source import ChatOptions
 from sft_assets_tests.support.chats import A, U, chat
-from sft_assets_tests.support.providers import ANSWER, HELLO, notes, outcomes_of_damage, read, rejection, said
+from sft_assets_tests.support.providers import (
+    ANSWER,
+    HELLO,
+    assert_hello_with_warning,
+    notes,
+    outcomes_of_damage,
+    read,
+    rejection,
+    said,
+)
 from sft_assets_tests.support.shape_rows import (
     ASSAM,
     event,
@@ -120,9 +128,7 @@ def test_what_a_log_holds_beside_its_conversation_is_set_aside_and_named():
     ],
 )
 def test_what_cant_be_trained_is_a_warning_that_ignore_fields_settles(row, topic, subject):
-    assert said(row) == said(HELLO)
-    assert notes(row) == [(topic, subject)]
-    assert ChatOptions(ignore_fields=[subject]).settles(read(row).notes[0])
+    assert_hello_with_warning(row, topic, subject)
 
 
 @pytest.mark.parametrize(

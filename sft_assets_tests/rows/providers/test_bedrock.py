@@ -2,9 +2,15 @@
 
 import pytest
 
-from sft_assets.recipe.source import ChatOptions
 from sft_assets_tests.support.chats import A, T, U, call, chat
-from sft_assets_tests.support.providers import HELLO, function, notes, outcomes_of_damage, read, rejection, said
+from sft_assets_tests.support.providers import (
+    HELLO,
+    assert_hello_with_warning,
+    function,
+    outcomes_of_damage,
+    rejection,
+    said,
+)
 from sft_assets_tests.support.shape_rows import (
     FRENCH,
     blocks,
@@ -69,9 +75,7 @@ def test_a_spelling_says_what_its_plain_form_does(name):
     ],
 )
 def test_what_cant_be_trained_is_a_warning_that_ignore_fields_settles(row, topic, subject):
-    assert said(row) == said(HELLO)
-    assert notes(row) == [(topic, subject)]
-    assert ChatOptions(ignore_fields=[subject]).settles(read(row).notes[0])
+    assert_hello_with_warning(row, topic, subject)
 
 
 @pytest.mark.parametrize(

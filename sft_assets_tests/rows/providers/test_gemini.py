@@ -2,9 +2,15 @@
 
 import pytest
 
-from sft_assets.recipe.source import ChatOptions
 from sft_assets_tests.support.chats import A, S, T, U, call, chat
-from sft_assets_tests.support.providers import HELLO, function, notes, outcomes_of_damage, read, rejection, said
+from sft_assets_tests.support.providers import (
+    HELLO,
+    assert_hello_with_warning,
+    function,
+    outcomes_of_damage,
+    rejection,
+    said,
+)
 from sft_assets_tests.support.shape_rows import (
     FRENCH,
     ROWS,
@@ -104,9 +110,7 @@ def test_naming_geminis_column_and_parts_keeps_the_system_prompt():
     ],
 )
 def test_what_cant_be_trained_is_a_warning_that_ignore_fields_settles(row, topic, subject):
-    assert said(row) == said(HELLO)
-    assert notes(row) == [(topic, subject)]
-    assert ChatOptions(ignore_fields=[subject]).settles(read(row).notes[0])
+    assert_hello_with_warning(row, topic, subject)
 
 
 @pytest.mark.parametrize(
